@@ -15,7 +15,7 @@ from firstping.errors import FirstpingError
 from firstping.facts.images import parse_image
 from firstping.hosting.account.identity import Account
 from firstping.hosting.account.market import Market
-from firstping.hosting.releases.artifacts import ARTIFACTS
+from firstping.hosting.releases.artifacts import artifact_in
 from firstping.hosting.releases.live import Live
 from firstping.hosting.resources import find, instance_types, label_for
 from firstping.planning.wishes import Wishes
@@ -96,7 +96,7 @@ def _draft(order: Order, wishes: Wishes, found: Live | None, market: Market, aws
     artifact = Artifact.of(order.inputs, with_scheme(order.recipe, plan.scheme), parse_image(plan.image))
     # An upload under another key, or under none, must not pass for this one.
     folder = artifact.key + (f"-{digest(setup.kms_key)}" if setup.kms_key else "")
-    output = PrefixOutput(aws, S3Uri(account.bucket, ARTIFACTS + folder), account.id, setup.kms_key)
+    output = PrefixOutput(aws, S3Uri.parse(artifact_in(account, folder).uri), account.id, setup.kms_key)
     serving = found if found and found.is_serving else None
     if serving and serving.component and order.minimum_given:
         setup = structs.replace(setup, component=True)

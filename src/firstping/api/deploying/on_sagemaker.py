@@ -8,20 +8,15 @@ from firstping.api.deploying.first_answer import first_prompt
 from firstping.api.deploying.proposing import Intent, agreed, propose
 from firstping.api.deploying.proving import with_fingerprint, worth_saying
 from firstping.api.deploying.releasing import Outcome, release
+from firstping.api.deploying.uploading import upload
 from firstping.api.endpoint import Endpoint
 from firstping.api.invoke import schema_for
 from firstping.aws import Aws
 from firstping.errors import FirstpingError, with_leftovers
 from firstping.findings import Finding, ranked
-from firstping.fingerprints import FILE_NAME
-from firstping.hosting.account.identity import ensure_bucket
 from firstping.hosting.account.new_role import ensure_role
 from firstping.hosting.deleting.leftovers import leftovers
 from firstping.hosting.invoking.openai_route import base_url, speaks_openai
-from firstping.hosting.releases.artifacts import claim
-from firstping.remote.run import build_remotely, clear_up_after
-from firstping.storage.bucket import Bucket
-from firstping.storage.s3 import S3Uri, list_objects
 from firstping.storage.sources import Access
 from firstping.words import hourly
 
@@ -39,7 +34,7 @@ def deploy_sagemaker(order: Order, access: Access) -> Endpoint:
     intent = replace(intent, draft=draft)
     try:
         ensure_role(aws, order.account, draft.setup, progress, remote=intent.job is not None)
-        _upload(intent, access)
+        upload(intent, access)
         outcome = release(intent, access)
     except BaseException as error:
         lost_the_name = isinstance(error, FirstpingError) and error.findings[0].cause == "name-taken"
@@ -47,33 +42,6 @@ def deploy_sagemaker(order: Order, access: Access) -> Endpoint:
         left = leftovers(aws, draft.stack, draft.plan.usd_per_hour, draft.output.uri, updating=updating)
         raise with_leftovers(error, *([left] if left else [])) from error.__cause__
     return _endpoint(intent, outcome, aws)
-
-
-def _upload(intent: Intent, access: Access) -> None:
-    aws, account, draft = access.aws, intent.order.account, intent.draft
-    if not intent.under_way:
-        ensure_bucket(aws, account)
-        claim(aws, account, draft.stack.name, draft.output.uri, draft.setup.kms_key)
-    if draft.output.holds() == "artifact":
-        access.progress.say("The artifact is already uploaded")
-        _add_fingerprint(intent, aws)
-        if intent.job:
-            clear_up_after(intent.job, draft.output, access)
-    elif intent.job:
-        build_remotely(replace(intent.job, artifact=draft.artifact), draft.output, access)
-    else:
-        draft.artifact.write(draft.output, access.progress)
-
-
-def _add_fingerprint(intent: Intent, aws: Aws) -> None:
-    """For an upload by a run that could not record one. Nothing else is touched, since it may be serving."""
-    fingerprint, prefix = intent.draft.artifact.fingerprint, S3Uri.parse(intent.draft.output.uri)
-    if fingerprint and FILE_NAME not in list_objects(aws, prefix):
-        bucket, encoded = (
-            Bucket(aws, prefix.bucket, intent.order.account.id, intent.draft.setup.kms_key),
-            fingerprint.encode(),
-        )
-        bucket.upload(prefix.key + FILE_NAME, [encoded], len(encoded), {})
 
 
 def _endpoint(intent: Intent, outcome: Outcome, aws: Aws) -> Endpoint:

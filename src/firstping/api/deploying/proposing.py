@@ -9,20 +9,19 @@ from firstping.aws import Aws, explained
 from firstping.deployment import NOT_ASKED
 from firstping.errors import refusal
 from firstping.findings import Finding, Report, ranked
+from firstping.hosting.account.caller import missing_permissions
 from firstping.hosting.account.market import market
 from firstping.hosting.account.preflight import preflight
 from firstping.hosting.account.roles import no_role
 from firstping.hosting.releases.create import is_wreck
 from firstping.hosting.releases.live import Live, look
 from firstping.hosting.releases.obstacles import obstacles
-from firstping.hosting.releases.scaling import registration
 from firstping.hosting.resources import find, tags_of
 from firstping.progress import Progress
 from firstping.remote.job import Job, prepare
 from firstping.results import Proposal
 from firstping.stack.durations import spelled
 from firstping.stack.resources import Stack
-from firstping.stack.scaling import scaled
 from firstping.storage.sources import Access
 from firstping.words import hourly
 
@@ -63,9 +62,7 @@ def propose(order: Order, access: Access) -> Intent:
     if under_way or (found and not live):  # it has its instances already
         findings = [each for each in findings if each.cause != "quota"]
     findings += obstacles(aws, live, stack, drafted.label) if live else _namesake(aws, stack)
-    if drafted.setup.scaling.is_elastic:  # it is set last, so a denial would come when the instances are billed
-        with explained("autoscaling"):
-            registration(aws, scaled(stack.name, stack.component))
+    findings += missing_permissions(aws, account, stack, drafted.setup, expires=bool(order.expires))
     if live and not under_way and not order.verify_first:
         message = "traffic moves to the new model before its verdict is known, and moves back on a mismatch"
         findings.append(

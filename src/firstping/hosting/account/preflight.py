@@ -14,7 +14,7 @@ from firstping.hosting.account.network import group_faults, route_faults, subnet
 from firstping.hosting.account.new_role import lacking
 from firstping.hosting.account.rights import denials, to_read, to_run, trust_faults
 from firstping.hosting.optional import Look, Outcomes, report_of, start
-from firstping.hosting.releases.artifacts import ARTIFACTS
+from firstping.hosting.releases.artifacts import artifact_in
 from firstping.placement import Placement
 from firstping.stack.setup import Scaling, Setup
 from firstping.storage.output import MANIFEST
@@ -61,7 +61,7 @@ def quota_faults(market: Market, placement: Placement, scaling: Scaling) -> Iter
 def _rights(aws: Aws, account: Account, image: str, setup: Setup) -> Outcomes:
     if account.role_is_own and lacking(aws, account, setup):
         return []  # `ensure_role` completes it
-    file = S3Uri(account.bucket, f"{ARTIFACTS}0/{MANIFEST}")
+    file = S3Uri(account.bucket, artifact_in(account, "0").prefix + MANIFEST)
     needs = {**to_read(account.role, file), **to_run(account, aws.region, image, with_key_arn(aws, setup))}
     return denials(aws, account.role, needs, file)
 

@@ -42,6 +42,11 @@ class Artifact(Struct, frozen=True, order=True):
     def uri(self) -> str:
         return f"s3://{self.bucket}/{self.prefix}"
 
+    @property
+    def bucket_option(self) -> str:
+        """The value of --bucket that uploads here."""
+        return self.bucket
+
     def claim_key(self, name: str) -> str:
         return f"{CLAIMS}{name.lower()}/{self.digest}"
 
@@ -51,6 +56,11 @@ class Contents(Struct, frozen=True):
     """Bytes by key."""
     unfinished: tuple[tuple[str, str], ...]
     """The key and id of each multipart upload, whose parts are billed though no listing shows them."""
+
+
+def artifact_in(account: Account, digest: str) -> Artifact:
+    """Return the place in the account's bucket for the artifact with this hash."""
+    return Artifact(account.bucket, digest)
 
 
 def artifact_at(uri: str) -> Artifact | None:
