@@ -5,6 +5,7 @@ from pathlib import Path
 
 from botocore.exceptions import ClientError
 
+from tests.standin import needs, roles
 from tests.standin.wire import invalid
 
 
@@ -32,6 +33,18 @@ def check(s3, data, region):
     location = s3.get_bucket_location(Bucket=_split(uri)[0])["LocationConstraint"] or "us-east-1"
     if location != region:
         raise invalid(f"Could not access model data at {uri}. The bucket is in {location}, not in {region}.")
+
+
+def first_denied(control, data, role):
+    """The first right that the role lacks to download the data, or None."""
+
+    def needed():
+        bucket, prefix = _split(data["S3Uri"])
+        if data["S3DataType"] == "S3Prefix":
+            yield needs.to_list(bucket, prefix)
+        yield from needs.to_read(control, bucket, _keys(control.standin.backstage("s3"), data))
+
+    return roles.first_denied(control.standin, role, needed())
 
 
 def download(s3, data, folder: Path):

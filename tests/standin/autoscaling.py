@@ -27,9 +27,10 @@ _LINKED_ROLE = (
 
 @dataclass
 class Target:
-    """It outlives what it scales, and so holds only the name of that."""
+    """It may outlive a component, and so holds only the name of what it scales."""
 
     spec: dict
+    tags: dict
     policies: dict[str, dict] = field(default_factory=dict)
 
     def policies_of(self, kind):
@@ -46,7 +47,8 @@ def register_scalable_target(control, params):
             "CreationTime": time.time(),
             "RoleARN": f"arn:aws:iam::{control.standin.account}:role/{_LINKED_ROLE}",
             "ScalableTargetARN": _arn(control, "application-autoscaling", f"scalable-target/{uuid.uuid4().hex}"),
-        }
+        },
+        params.get("Tags", {}),
     )
     if "Tags" in params and params["ResourceId"] in control.targets:
         raise invalid("The scalable target that you tried to tag already exists. Use the TagResource API.")

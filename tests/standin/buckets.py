@@ -18,11 +18,12 @@ def check_owner(standin, call):
             raise AwsError("AccessDenied", "Access Denied")
 
 
-def note_deletion(standin, request, call):
-    if call.operation == "DeleteObjects":
-        keys = [key.text for key in ElementTree.fromstring(request.get_data()).findall(".//{*}Key")]
-    else:
-        keys = [call.params["Key"]]
+def keys_to_delete(request):
+    return [key.text for key in ElementTree.fromstring(request.get_data()).findall(".//{*}Key")]
+
+
+def note_deletion(standin, call):
+    keys = call.params["Keys"] if call.operation == "DeleteObjects" else [call.params["Key"]]
     with standin.settled() as controls:
         for control in controls:
             models.note_deleted_objects(control, [f"s3://{call.params['Bucket']}/{key}" for key in keys])

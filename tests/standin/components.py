@@ -165,7 +165,7 @@ def _launch(control, endpoint, variant, copies, starting):
 
 def _start(control, endpoint, variant, copies):
     settings = variant.spec | copies.spec["Specification"].get("StartupParameters", {})
-    place = settings, variant.instance, copies.container, endpoint.live.config.get("EnableNetworkIsolation")
+    place = settings, variant.instance, copies.container, endpoint.live.config
     return start_hosts(control, f"/aws/sagemaker/InferenceComponents/{copies.spec['InferenceComponentName']}", [place])
 
 

@@ -19,8 +19,8 @@ def responder(call):
 
 class Control(registry.Registry):
     def __init__(self, standin, region):
-        super().__init__(standin.account, region)
-        self.standin, self.region = standin, region
+        super().__init__(standin, region)
+        self.region = region
         self.targets: dict[str, autoscaling.Target] = {}
         self.schedules: dict[str, scheduler.Schedule] = {}
 
@@ -46,6 +46,10 @@ class Control(registry.Registry):
 
     def has_scalable_target(self, resource_id):
         return resource_id in self.targets
+
+    def variant_targets(self, endpoint_name):
+        start = f"endpoint/{endpoint_name}/".lower()
+        return [target for resource_id, target in self.targets.items() if resource_id.lower().startswith(start)]
 
     def settle(self):
         """Take in what hosts have done in the background. Nothing changes between one call and the next."""

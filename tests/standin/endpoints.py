@@ -145,6 +145,8 @@ def delete_endpoint(control, params):
             "Please delete the inference components and try again."
         )
     endpoint.delete(control.standin.deleting_polls)
+    for target in control.variant_targets(endpoint.name):  # the guide's page endpoint-delete-with-scaling
+        del control.targets[target.spec["ResourceId"]]
 
 
 def _config(control, params):
@@ -207,7 +209,7 @@ def _launch(control, name, params, config, variants):
             container = models.containers(model.spec)[0]
             variant.image = container["Image"]
             fleet.needs.append(model)
-            places.append((variant.spec, variant.instance, container, model.spec.get("EnableNetworkIsolation")))
+            places.append((variant.spec, variant.instance, container, model.spec))
     capacity.check_quota(control, wanted)
     if not fleet.refusal:
         fleet.hosts = start_hosts(control, f"/aws/sagemaker/Endpoints/{name}", places)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from botocore.exceptions import ClientError
 
-from tests.standin import artifact, engines, network, rules
+from tests.standin import artifact, engines, network, roles, rules
+from tests.standin.policies import Need
 
 _DEFAULT_STARTUP_S = 8 * 60
 
@@ -21,13 +22,15 @@ class StartFailed(Exception):
 class Host:
     """Starts in the background. Once `settled` is set, either `failure` says why or `engine` serves."""
 
-    def __init__(self, standin, region, log_group, variant, instance, container, doom=None, *, isolated=False):
+    def __init__(self, control, log_group, variant, instance, container, owner, doom=None):
         self.variant, self.instance, self.log_group = variant, instance, log_group
         self.engine = self.failure = None
         self.settled = threading.Event()
-        self._standin, self._region, self._container = standin, region, container
+        self._control, self._standin, self._container = control, control.standin, container
         self._log_stream = f"{variant['VariantName']}/i-{secrets.token_hex(9)[:17]}"
-        self._isolated, self._logging = isolated, False
+        self._isolated, self._logging = owner.get("EnableNetworkIsolation"), False
+        self._role = owner["ExecutionRoleArn"]
+        self._may_log = not roles.first_denied(self._standin, self._role, self._needs_to_log())
         self._folder = tempfile.TemporaryDirectory(prefix="standin-model-")
         self._stopping = threading.Event()
         threading.Thread(target=self._run, args=[doom], daemon=True).start()
@@ -60,6 +63,8 @@ class Host:
         name, folder = self.variant["VariantName"], Path(self._folder.name)
         if data := artifact.source(self._container):
             try:
+                if denied := artifact.first_denied(self._control, data, self._role):
+                    raise artifact.DownloadFailed(f"the role {self._role} is denied {denied.action}")
                 artifact.download(self._standin.backstage("s3"), data, folder)
             except artifact.DownloadFailed as error:
                 raise StartFailed(f'Failed to download model data from URL "{data["S3Uri"]}": {error}.') from error
@@ -87,10 +92,15 @@ class Host:
                 raise unhealthy
         self.engine = engine
 
+    def _needs_to_log(self):
+        group = f"arn:aws:logs:{self._control.region}:{self._standin.account}:log-group:{self.log_group}"
+        stream = f"{group}:log-stream:{self._log_stream}"
+        return [Need(f"logs:{action}", stream) for action in ("CreateLogGroup", "CreateLogStream", "PutLogEvents")]
+
     def _log(self, line):
-        if not line or "logs:PutLogEvents" in (self._standin.denied_role_actions or ()):
+        if not (line and self._may_log) or "logs:PutLogEvents" in (self._standin.denied_role_actions or ()):
             return
-        logs = self._standin.backstage("logs", self._region)
+        logs = self._standin.backstage("logs", self._control.region)
         where = {"logGroupName": self.log_group, "logStreamName": self._log_stream}
         if not self._logging:
             with suppress(logs.exceptions.ResourceAlreadyExistsException):  # logs outlive their endpoint

@@ -4,10 +4,8 @@ import hashlib
 import json
 from xml.sax.saxutils import escape
 
-from werkzeug import Response
-
 from tests.standin import shapes
-from tests.standin.wire import AwsError, json_reply, page, service_model
+from tests.standin.wire import AwsError, json_reply, page, query_reply, service_model
 
 # Second-hand, from public code. Other types get a made-up code.
 _QUOTA_CODES = {
@@ -34,7 +32,7 @@ def answer(standin, call):
     if call.operation == "SimulatePrincipalPolicy":
         if standin.denied_role_actions is None:
             raise _denied(call, "AccessDenied")
-        return _simulation(standin.denied_role_actions, call.params)
+        return _simulation(standin.denied_role_actions, call)
     if call.service not in ("pricing", "service-quotas", "ecr"):
         return None
     attribute, respond = _OPERATIONS.get(call.operation, (None, None))
@@ -108,19 +106,14 @@ def _images(standin, call):
     return {"imageDetails": [where | {"imageTags": [tag], "imageDigest": found[tag]} for tag in found]}
 
 
-def _simulation(denied, params):
+def _simulation(denied, call):
     results = "".join(
         f"<member><EvalActionName>{escape(action)}</EvalActionName>"
         f"<EvalDecision>{'implicitDeny' if action in denied else 'allowed'}</EvalDecision></member>"
-        for key, action in params.items()
+        for key, action in call.params.items()
         if key.startswith("ActionNames.")
     )
-    return Response(
-        "<SimulatePrincipalPolicyResponse><SimulatePrincipalPolicyResult><IsTruncated>false</IsTruncated>"
-        f"<EvaluationResults>{results}</EvaluationResults>"
-        "</SimulatePrincipalPolicyResult></SimulatePrincipalPolicyResponse>",
-        content_type="text/xml",
-    )
+    return query_reply(call, f"<IsTruncated>false</IsTruncated><EvaluationResults>{results}</EvaluationResults>")
 
 
 def _digest(text):

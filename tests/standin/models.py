@@ -1,6 +1,9 @@
 """Models and endpoint configs: descriptions that cost nothing, and that a live endpoint still needs."""
 
+import re
+
 from tests.standin import artifact, network, roles, rules
+from tests.standin.policies import Need
 from tests.standin.wire import invalid
 
 
@@ -22,13 +25,25 @@ def check_container(control, container, role):
     standin = control.standin
     rules.check_image(standin, container.get("Image", ""), control.region)
     rules.check_environment(container.get("Environment", {}))
+    if roles.first_denied(standin, role, _needs_to_pull(container["Image"])):
+        raise invalid(f"Role {role} cannot pull {container['Image']}. Ensure that the role has the right to.")
     if data := artifact.source(container):
         artifact.check(standin.backstage("s3"), data, control.region)
-        if "s3:GetObject" in (standin.denied_role_actions or ()):
+        denied = artifact.first_denied(control, data, role)
+        # Only a download decrypts, so a missing right to the key shows when the instance starts.
+        if (denied and denied.action.startswith("s3:")) or "s3:GetObject" in (standin.denied_role_actions or ()):
             raise invalid(
                 f"Could not access model data at {data['S3Uri']}. Please ensure that the role "
-                f'"{role}" has "s3:GetObject" permissions.'
+                f'"{role}" has "{denied.action if denied else "s3:GetObject"}" permissions.'
             )
+
+
+def _needs_to_pull(image):
+    account, _, _, region = image.split(".")[:4]
+    repository = f"arn:aws:ecr:{region}:{account}:repository/{re.split('[:@]', image.partition('/')[2])[0]}"
+    yield Need("ecr:GetAuthorizationToken")
+    for action in ("BatchCheckLayerAvailability", "BatchGetImage", "GetDownloadUrlForLayer"):
+        yield Need(f"ecr:{action}", repository)
 
 
 def create_model(control, params):

@@ -19,7 +19,7 @@ class Job:
         self.request, self.region, self.name = request, region, request["ProcessingJobName"]
         self.arn = f"arn:aws:sagemaker:{region}:{processing.standin.account}:processing-job/{self.name.lower()}"
         self.status, self.created, self.outcome = "InProgress", time.time(), {}
-        self.ended = threading.Event()
+        self.number, self.ended = len(processing.jobs), threading.Event()
         hosts = [f"algo-{n + 1}" for n in range(request["ProcessingResources"]["ClusterConfig"]["InstanceCount"])]
         self.instances = [Instance(processing, self, host, hosts) for host in hosts]
         self._processing = processing

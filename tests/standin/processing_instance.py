@@ -16,6 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 LOG_GROUP = "/aws/sagemaker/ProcessingJobs"
+JOB_KEY = "job-"
+"""A job signs with this and its number, so that its calls are judged by its role."""
 
 _ROOT = "/opt/ml"
 
@@ -89,6 +91,7 @@ class Instance:
         # Python does not read the .pth files of a folder that a .pth file names, and editable installs are those.
         (next(image.glob("lib/*/site-packages")) / "installed.pth").write_text(sysconfig.get_path("purelib"))
         return self._processing.standin.environment | {
+            "AWS_ACCESS_KEY_ID": f"{JOB_KEY}{self._job.number}",
             "PATH": str(image / "bin"),
             "HOME": self._folder.name,
             "PIP_NO_INDEX": "1",

@@ -33,20 +33,20 @@ class Resource:
 
 
 class Registry:
-    def __init__(self, account, region):
-        self._prefix = f"arn:aws:sagemaker:{region}:{account}"
-        self.resources: dict[str, Resource] = {}
+    def __init__(self, standin, region):
+        self.standin, self._prefix = standin, f"arn:aws:sagemaker:{region}:{standin.account}"
+        self.resources: dict[str, Resource] = {}  # by ARN in lower case, since names that differ only by case collide
 
     def arn(self, kind, name):
-        # ARNs are in lower case, so names that differ only by case collide.
-        path = re.sub(r"\B([A-Z])", r"-\1", kind)
-        return f"{self._prefix}:{path}/{name}".lower()
+        # DescribeEndpoint keeps the name's case: aws-samples/sagemaker-genai-hosting-examples, ic_rolling_deployment.
+        path = re.sub(r"\B([A-Z])", r"-\1", kind).lower()
+        return f"{self._prefix}:{path}/{name}"
 
     def all(self, kind):
         return [resource for resource in list(self.resources.values()) if resource.kind == kind]
 
     def get(self, kind, name):
-        return self.resources.get(self.arn(kind, name))
+        return self.resources.get(self.arn(kind, name).lower())
 
     def find(self, kind, name):
         if resource := self.get(kind, name):
@@ -57,7 +57,7 @@ class Registry:
         return invalid(f'Could not find {_NOUNS[kind]} "{self.arn(kind, name)}".')
 
     def check_new(self, kind, params):
-        if (arn := self.arn(kind, params[f"{kind}Name"])) in self.resources:
+        if (arn := self.arn(kind, params[f"{kind}Name"])).lower() in self.resources:
             raise invalid(f'Cannot create already existing {_NOUNS[kind]} "{arn}".')
         rules.check_tags(params.get("Tags", []))
 
@@ -65,14 +65,16 @@ class Registry:
         name = params[f"{kind}Name"]
         arn = self.arn(kind, name)
         spec = {key: value for key, value in params.items() if key != "Tags"}
-        self.resources[arn] = make(kind, name, arn, spec, _tag_map(params.get("Tags", [])), **state)
+        self.resources[arn.lower()] = make(kind, name, arn, spec, _tag_map(params.get("Tags", [])), **state)
         return {f"{kind}Arn": arn}
 
     def remove(self, resource):
-        del self.resources[resource.arn]
+        del self.resources[resource.arn.lower()]
 
     def listing(self, kind, params):
         rows = [resource.summary() for resource in self.all(kind)]
+        if "lists" in self.standin.lower_case_arns:
+            rows = [row | {f"{kind}Arn": row[f"{kind}Arn"].lower()} for row in rows]
         rows = [row for row in rows if params.get("NameContains", "").lower() in row[f"{kind}Name"].lower()]
         for name, column in (("Status", f"{kind}Status"), ("EndpointName",) * 2, ("VariantName",) * 2):
             if f"{name}Equals" in params:
@@ -104,7 +106,9 @@ def delete_tags(control, params):
 
 
 def _tagged(control, params):
-    if resource := control.resources.get(params["ResourceArn"].lower()):
+    """The ARN must be spelt as it is described: boto/boto3#4606 has ListTags refuse one in lower case."""
+    resource = control.resources.get(params["ResourceArn"].lower())
+    if resource and resource.arn == params["ResourceArn"]:
         return resource
     raise invalid(f'Could not find resource "{params["ResourceArn"]}".')
 

@@ -1,8 +1,8 @@
 """IAM's decisions, from moto's roles: who may assume one, and what its inline policies allow."""
 
-import re
-
 from botocore.exceptions import ClientError
+
+from tests.standin.policies import Need, listed, permit
 
 
 def lags(standin):
@@ -13,56 +13,48 @@ def lags(standin):
     return True
 
 
-def trusts(standin, arn, service, context):
+def find(standin, name):
+    """By its name or ARN. None if there is no such role."""
     try:
-        role = standin.backstage("iam").get_role(RoleName=arn.rpartition("/")[2])["Role"]
+        return standin.backstage("iam").get_role(RoleName=name.rpartition("/")[2])["Role"]
     except ClientError:
+        return None
+
+
+def trusts(standin, arn, service, context):
+    if not (role := find(standin, arn)):
         return False
     statements = [
         statement
-        for statement in _listed(role["AssumeRolePolicyDocument"]["Statement"])
-        if isinstance(statement.get("Principal"), dict) and service in _listed(statement["Principal"].get("Service"))
+        for statement in listed(role["AssumeRolePolicyDocument"]["Statement"])
+        if isinstance(statement.get("Principal"), dict) and service in listed(statement["Principal"].get("Service"))
     ]
-    return role["Arn"] == arn and _decide(statements, "sts:AssumeRole", context)
+    return role["Arn"] == arn and permit(statements, Need("sts:AssumeRole", arn, context))
+
+
+def statements_of(standin, arn):
+    """Of all its inline policies. A role that has been deleted has none."""
+    iam, name = standin.backstage("iam"), arn.rpartition("/")[2]
+    try:
+        names = iam.list_role_policies(RoleName=name)["PolicyNames"]
+        policies = [iam.get_role_policy(RoleName=name, PolicyName=each)["PolicyDocument"] for each in names]
+    except ClientError:
+        return []
+    return [statement for policy in policies for statement in listed(policy["Statement"])]
 
 
 def allows(standin, arn, action, resource, context):
-    iam, name = standin.backstage("iam"), arn.rpartition("/")[2]
-    statements = [
-        statement
-        for policy in iam.list_role_policies(RoleName=name)["PolicyNames"]
-        for statement in _listed(iam.get_role_policy(RoleName=name, PolicyName=policy)["PolicyDocument"]["Statement"])
-        if _like(resource, statement.get("Resource", []))
-    ]
-    return _decide(statements, action, context)
+    return permit(statements_of(standin, arn), Need(action, resource, context))
 
 
-def _decide(statements, action, context):
-    effects = {
-        statement.get("Effect")
-        for statement in statements
-        if _like(action, statement.get("Action", []), re.IGNORECASE) and _holds(statement.get("Condition", {}), context)
-    }
-    return effects == {"Allow"}
+def is_judged(standin, arn):
+    """An execution role that a test made with no policy may do anything. One that firstping made never may."""
+    return arn != standin.role and ("/firstping-" in arn or bool(statements_of(standin, arn)))
 
 
-def _holds(condition, context):
-    """An operator or key that is not known here fails, so that nothing passes unjudged."""
-    context = {key.lower(): value for key, value in context.items()}
-    for operator, pairs in condition.items():
-        for key, wanted in pairs.items():
-            if (value := context.get(key.lower())) is None:
-                return False
-            like = operator in ("StringLike", "ArnLike", "ArnEquals") and _like(value, wanted)
-            if not (like or (operator == "StringEquals" and value in _listed(wanted))):
-                return False
-    return True
-
-
-def _like(value, patterns, flags=0):
-    expressions = (re.escape(each).replace(r"\*", ".*").replace(r"\?", ".") for each in _listed(patterns))
-    return any(re.fullmatch(expression, value, flags) for expression in expressions)
-
-
-def _listed(value):
-    return value if isinstance(value, list) else [value]
+def first_denied(standin, arn, needs):
+    """The first of `needs` that an execution role lacks, or None."""
+    if not is_judged(standin, arn):
+        return None
+    statements = statements_of(standin, arn)
+    return next((need for need in needs if not permit(statements, need)), None)

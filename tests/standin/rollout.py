@@ -97,12 +97,15 @@ class Rollout(Resource):
 
 
 def start_hosts(control, log_group, places):
-    """A host for each (variant, instance, container, isolated). A doomed start waits for one that has a container."""
+    """A host for each (variant, instance, container, owner). A doomed start waits for one that has a container.
+
+    The owner is the model or config that names the role and the network.
+    """
     standin = control.standin
     doom = standin.doomed_starts.pop(0) if places and standin.doomed_starts else None
     hosts = [
-        Host(standin, control.region, log_group, variant, instance, container, doom, isolated=isolated)
-        for variant, instance, container, isolated in places
+        Host(control, log_group, variant, instance, container, owner, doom)
+        for variant, instance, container, owner in places
     ]
     if doom or standin.engine == "scripted":  # the next call then sees the outcome
         for host in hosts:

@@ -16,6 +16,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from tests.standin import (
+    access,
     autoscaling,
     bearer,
     buckets,
@@ -23,6 +24,7 @@ from tests.standin import (
     components,
     faults,
     lookups,
+    roles,
     runtime,
     scheduler,
     shapes,
@@ -30,6 +32,7 @@ from tests.standin import (
 )
 from tests.standin.control import SERVICES, Control, responder
 from tests.standin.processing import OPERATIONS, Processing
+from tests.standin.processing_instance import JOB_KEY
 from tests.standin.wire import AwsError
 
 _BACKSTAGE_KEY = "backstage"
@@ -85,6 +88,8 @@ class StandIn:
         self.holding = False
         self.violations = []  # each deletion of something that a live or pending model needed
         self.failed_schedules = []  # why each schedule that fired had no effect
+        self.denials = []  # each call that a policy did not allow
+        self._caller = None
         self._ahead_s = 0
 
         self.engine = "scripted"  # or "transformers", or "vllm"
@@ -95,6 +100,8 @@ class StandIn:
         self.no_capacity = set()  # instance types of which AWS has none free
         self.deleting_polls = 0  # this many descriptions show a deleted endpoint or component as Deleting
         self.stream_breaks_after = None  # payload parts before a ModelStreamError
+        # ARNs keep a name's case. Whether "iam" and the "lists" still use lower case is not known: a test may add them.
+        self.lower_case_arns = set()
         self.foreign_buckets = set()  # open to all, but owned by another account
         processing_types = wire.service_model("sagemaker").shape_for("ProcessingInstanceType").enum
         self.processing_quotas = dict.fromkeys(processing_types, 4)  # listed only while `quotas` is
@@ -125,6 +132,15 @@ class StandIn:
     def backstage(self, service, region=None):
         """A client straight to moto: its calls are neither recorded nor failed."""
         return self._client(service, region, _BACKSTAGE_KEY)
+
+    def sign_in(self, statements=(), *, role=None, session="SageMaker"):
+        """From now on, the caller may do only what the statements allow, or the inline policies of an assumed role."""
+        user = access.Principal(f"arn:aws:iam::{self.account}:user/caller", list(statements))
+        self._caller = access.session_of(self, role, session) if role else user
+
+    def sign_out(self):
+        """Back to a caller who may do anything."""
+        self._caller = None
 
     def fail(
         self, operation, code="InternalFailure", message="The stand-in was told to fail.", times=1, after=0, lost=False
@@ -231,19 +247,23 @@ class StandIn:
             self.calls.append(call)
             fault = faults.met_by(call, self._faults)
         if not fault:
-            return self._reply(request, call, region)(environ, start_response)
+            return self._reply(request, call, region, key)(environ, start_response)
         if fault.lost:
-            Response.from_app(self._reply(request, call, region), environ, buffered=True)
+            Response.from_app(self._reply(request, call, region, key), environ, buffered=True)
         else:
             request.get_data()  # a client that is still sending would see a reset, not the error
         return wire.error_reply(call.service, fault.error)(environ, start_response)
 
-    def _reply(self, request, call, region):
+    def _reply(self, request, call, region, key):
         """A WSGI application: a reply of our own, or moto."""
+        if call.operation == "DeleteObjects":
+            call = call._replace(params=call.params | {"Keys": buckets.keys_to_delete(request)})
         try:
             if call.operation == runtime.OPENAI:
                 token = request.headers.get("Authorization", "")
                 region = bearer.region_of(token, "testing", "testing", time.time() + self._ahead_s)
+            self._authorize(call, region, key)
+            if call.operation == runtime.OPENAI:
                 return runtime.invoke(self, region, call)
             if (reply := self._answer(call, region)) is not None:
                 return reply
@@ -251,14 +271,29 @@ class StandIn:
             request.get_data()
             return wire.error_reply(call.service, error)
         if call.operation in ("DeleteObject", "DeleteObjects"):
-            buckets.note_deletion(self, request, call)
+            buckets.note_deletion(self, call)
         if call.service != "s3" or call.operation == "DeleteObjects":  # the bodies that have been read
             request.environ["wsgi.input"] = io.BytesIO(request.get_data())
         return self._moto
 
+    def _authorize(self, call, region, key):
+        principal = self._caller
+        if key and key.startswith(JOB_KEY):
+            role = self.processing.jobs[int(key.removeprefix(JOB_KEY))].request["RoleArn"]
+            principal = access.session_of(self, role) if roles.is_judged(self, role) else None
+        if principal:
+            try:
+                with self.settled():
+                    access.check(self.control(region), principal, call)
+            except AwsError:
+                self.denials.append(call)
+                raise
+
     def _answer(self, call, region):
         """Our own reply, or None to leave the call to moto."""
         unknown = AwsError("UnknownOperationException", f"The stand-in does not model {call.operation}.")
+        if call.operation == "GetCallerIdentity" and self._caller:
+            return wire.query_reply(call, f"<Account>{self.account}</Account><Arn>{self._caller.arn}</Arn>")
         if call.operation in OPERATIONS:
             return self.processing.answer(call, region)
         if call.service in SERVICES:

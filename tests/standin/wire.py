@@ -114,6 +114,11 @@ def json_reply(body, status=200):
     return Response(json.dumps(body), status, content_type="application/x-amz-json-1.1")
 
 
+def query_reply(call, xml):
+    name = call.operation
+    return Response(f"<{name}Response><{name}Result>{xml}</{name}Result></{name}Response>", content_type="text/xml")
+
+
 def error_reply(service, error: AwsError):
     status = next((n for codes, n in _STATUS_OF_CODE.items() if re.fullmatch(codes, error.code)), 400)
     protocol = service_model(service).resolved_protocol
