@@ -8,6 +8,7 @@ NO_CAPACITY = (
     "Unable to provision requested ML compute capacity due to InsufficientInstanceCapacity error. "
     "Please retry using a different ML instance type or after some time."
 )
+TOTAL_QUOTA = "Number of instances across active endpoints"  # named so by a refusal in a public notebook
 _GPUS = {
     ("g4dn", "g5", "g6", "g6e"): {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8},
     ("g7", "g7e"): {"12xlarge": 2, "24xlarge": 4, "48xlarge": 8},
@@ -43,14 +44,19 @@ def check_quota(control, wanted: Counter):
         return
     running = [variant for endpoint in control.endpoints for fleet in endpoint.fleets for variant in fleet.variants]
     for instance, more in wanted.items():
-        limit = control.standin.quotas.get(instance, 0)
         used = sum(variant.count for variant in running if variant.instance == instance)
-        if used + more > limit:
-            raise AwsError(
-                "ResourceLimitExceeded",
-                f"The account-level service limit '{instance} for endpoint usage' is {limit} Instances, "
-                f"with current utilization of {used} Instances and a request delta of {more} Instances.",
-            )
+        _check_limit(f"{instance} for endpoint usage", control.standin.quotas.get(instance, 0), used, more)
+    more = max(wanted.values(), default=0)  # each of a variant's pools is listed with its whole count
+    _check_limit(TOTAL_QUOTA, control.standin.total_quota, sum(variant.count for variant in running), more)
+
+
+def _check_limit(name, limit, used, more):
+    if used + more > limit:
+        raise AwsError(
+            "ResourceLimitExceeded",
+            f"The account-level service limit '{name}' is {limit} Instances, "
+            f"with current utilization of {used} Instances and a request delta of {more} Instances.",
+        )
 
 
 def lack_of_room(control, variant, copies):

@@ -77,6 +77,9 @@ def update_inference_component(control, params):
     batch = copies.count
     if size := params.get("DeploymentConfig", {}).get("RollingUpdatePolicy", {}).get("MaximumBatchSize"):
         batch = size["Value"] if size["Type"] == "COPY_COUNT" else math.ceil(copies.count * size["Value"] / 100)
+        # botocore, MaximumBatchSize: "between 5% to 50% of the copy count".
+        if not 5 <= (size["Value"] * 100 / copies.count if size["Type"] == "COPY_COUNT" else size["Value"]) <= 50:
+            raise invalid("MaximumBatchSize must be between 5% and 50% of the copy count.")
     batch = max(batch, copies.count - component.live.count)
     _launch(control, component.endpoint, component.variant, copies, copies.gpus[:batch])
     component.update(copies)

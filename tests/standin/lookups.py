@@ -4,11 +4,13 @@ import hashlib
 import json
 from xml.sax.saxutils import escape
 
-from tests.standin import shapes
+from tests.standin import capacity, shapes
+from tests.standin.policies import Need, permit
 from tests.standin.wire import AwsError, json_reply, page, query_reply, service_model
 
 # Second-hand, from public code. Other types get a made-up code.
 _QUOTA_CODES = {
+    "total": "L-7A3DF611",
     "ml.g5.xlarge": "L-1928E07B",
     "ml.g5.2xlarge": "L-9614C779",
     "ml.g5.4xlarge": "L-C1B9A48D",
@@ -30,9 +32,7 @@ _QUOTA_CODES = {
 def answer(standin, call):
     """The reply, or None if the call is not a look-up."""
     if call.operation == "SimulatePrincipalPolicy":
-        if standin.denied_role_actions is None:
-            raise _denied(call, "AccessDenied")
-        return _simulation(standin.denied_role_actions, call)
+        return _simulation(standin, call)
     if call.service not in ("pricing", "service-quotas", "ecr"):
         return None
     attribute, respond = _OPERATIONS.get(call.operation, (None, None))
@@ -74,6 +74,7 @@ def _quotas(standin, call):
     endpoint, processing = (model.shape_for(f"{use}InstanceType").enum for use in ("ProductionVariant", "Processing"))
     rows = [(f"{each} for endpoint usage", each, standin.quotas.get(each, 0)) for each in endpoint]
     rows += [(f"{each} for processing job usage", None, standin.processing_quotas.get(each, 0)) for each in processing]
+    rows.append((capacity.TOTAL_QUOTA, "total", standin.total_quota))
     quotas = [
         {
             "ServiceCode": "sagemaker",
@@ -106,10 +107,22 @@ def _images(standin, call):
     return {"imageDetails": [where | {"imageTags": [tag], "imageDigest": found[tag]} for tag in found]}
 
 
-def _simulation(denied, call):
+def _simulation(standin, call):
+    """The caller is judged by its policy, and an execution role by `denied_role_actions`."""
+    source, resource = call.params["PolicySourceArn"], call.params.get("ResourceArns.member.1", "*")
+    caller = standin.caller
+    of_caller = ":user/" in source or bool(caller and f"assumed-role/{source.rpartition('/')[2]}/" in caller.arn)
+    if not (caller and of_caller) and standin.denied_role_actions is None:
+        raise _denied(call, "AccessDenied")
+
+    def allows(action):
+        if of_caller:
+            return not caller or permit(caller.statements, Need(action, resource))
+        return action not in standin.denied_role_actions
+
     results = "".join(
         f"<member><EvalActionName>{escape(action)}</EvalActionName>"
-        f"<EvalDecision>{'implicitDeny' if action in denied else 'allowed'}</EvalDecision></member>"
+        f"<EvalDecision>{'allowed' if allows(action) else 'implicitDeny'}</EvalDecision></member>"
         for key, action in call.params.items()
         if key.startswith("ActionNames.")
     )

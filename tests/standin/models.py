@@ -72,6 +72,8 @@ def create_endpoint_config(control, params):
         raise invalid("Either every production variant has a ModelName, or none has.")
     for variant in variants:
         rules.check_variant(variant, params.get("KmsKeyId"))
+        if "InstancePools" in variant and not control.standin.takes_pools:
+            raise invalid("The stand-in's region takes no InstancePools.")  # AWS's wording is not known
         overrides = [pool.get("ModelNameOverride") for pool in variant.get("InstancePools", [])]
         for name in filter(None, [variant.get("ModelName"), *overrides]):
             model = control.find("Model", name)

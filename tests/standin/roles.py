@@ -49,7 +49,7 @@ def allows(standin, arn, action, resource, context):
 
 def is_judged(standin, arn):
     """An execution role that a test made with no policy may do anything. One that firstping made never may."""
-    return arn != standin.role and ("/firstping-" in arn or bool(statements_of(standin, arn)))
+    return "/firstping-" in arn or bool(statements_of(standin, arn))
 
 
 def first_denied(standin, arn, needs):

@@ -89,7 +89,7 @@ class StandIn:
         self.violations = []  # each deletion of something that a live or pending model needed
         self.failed_schedules = []  # why each schedule that fired had no effect
         self.denials = []  # each call that a policy did not allow
-        self._caller = None
+        self.caller = None
         self._ahead_s = 0
 
         self.engine = "scripted"  # or "transformers", or "vllm"
@@ -98,6 +98,8 @@ class StandIn:
         self.role_lag = 0  # this many CreateModel or CreateSchedule calls cannot assume their role yet
         self.waking_polls = 0  # this many invocations or descriptions find no copy, after a component is woken
         self.no_capacity = set()  # instance types of which AWS has none free
+        self.takes_pools = True  # AWS's sources disagree about which regions take InstancePools
+        self.total_quota = 100  # on the instances of all types together; enforced while `quotas` is
         self.deleting_polls = 0  # this many descriptions show a deleted endpoint or component as Deleting
         self.stream_breaks_after = None  # payload parts before a ModelStreamError
         # ARNs keep a name's case. Whether "iam" and the "lists" still use lower case is not known: a test may add them.
@@ -136,11 +138,11 @@ class StandIn:
     def sign_in(self, statements=(), *, role=None, session="SageMaker"):
         """From now on, the caller may do only what the statements allow, or the inline policies of an assumed role."""
         user = access.Principal(f"arn:aws:iam::{self.account}:user/caller", list(statements))
-        self._caller = access.session_of(self, role, session) if role else user
+        self.caller = access.session_of(self, role, session) if role else user
 
     def sign_out(self):
         """Back to a caller who may do anything."""
-        self._caller = None
+        self.caller = None
 
     def fail(
         self, operation, code="InternalFailure", message="The stand-in was told to fail.", times=1, after=0, lost=False
@@ -277,7 +279,7 @@ class StandIn:
         return self._moto
 
     def _authorize(self, call, region, key):
-        principal = self._caller
+        principal = self.caller
         if key and key.startswith(JOB_KEY):
             role = self.processing.jobs[int(key.removeprefix(JOB_KEY))].request["RoleArn"]
             principal = access.session_of(self, role) if roles.is_judged(self, role) else None
@@ -292,8 +294,8 @@ class StandIn:
     def _answer(self, call, region):
         """Our own reply, or None to leave the call to moto."""
         unknown = AwsError("UnknownOperationException", f"The stand-in does not model {call.operation}.")
-        if call.operation == "GetCallerIdentity" and self._caller:
-            return wire.query_reply(call, f"<Account>{self.account}</Account><Arn>{self._caller.arn}</Arn>")
+        if call.operation == "GetCallerIdentity" and self.caller:
+            return wire.query_reply(call, f"<Account>{self.account}</Account><Arn>{self.caller.arn}</Arn>")
         if call.operation in OPERATIONS:
             return self.processing.answer(call, region)
         if call.service in SERVICES:
