@@ -1,9 +1,12 @@
 """The one place that makes boto3 clients, and that puts botocore's exceptions into words."""
 
 import os
+import random
+import re
 import shlex
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
@@ -26,9 +29,17 @@ _BAD_CREDENTIALS = {
     "UnrecognizedClientException",
 }
 _SIGN_IN = "run `aws configure` or `aws sso login`, or name a profile with --profile"
+_INSTEAD_OF_ACTION = {
+    "s3": "use another bucket: AmazonSageMakerFullAccess covers only those with `sagemaker` in the name",
+    "kms": "have the key's own policy allow it, or use another key",
+}
+"""By the service of a denied action: what a user can do without a change to their IAM policy."""
+TOTAL_QUOTA = "Number of instances across active endpoints"
+_THROTTLED_ATTEMPTS = 10
 
 _CLIENT_SETTINGS: dict[str, dict[str, Any]] = {
-    "s3": {"max_pool_connections": 64},
+    # The connect timeout also limits each stall while a body is sent, and parts share the uplink.
+    "s3": {"max_pool_connections": 64, "connect_timeout": 60},
     # These calls are optional, and in a private subnet they only time out.
     **{
         name: {"retries": {"total_max_attempts": 1}, "connect_timeout": 3}
@@ -84,13 +95,29 @@ class Aws:
                 settings = {"retries": {"mode": "standard"}, "connect_timeout": 10}
                 config = Config(**settings | _CLIENT_SETTINGS.get(service, {}))
                 self._clients[service, region] = self.session.client(service, region, config=config)
+                if service == "sagemaker" and not self.session._session.get_config_variable("max_attempts"):
+                    self._clients[service, region].meta.events.register_last("needs-retry", _pause_if_throttled)
             return self._clients[service, region]
+
+
+def _pause_if_throttled(response: tuple[Any, Any] | None, attempts: int, **_: Any) -> float | None:
+    """Seconds until another attempt, once botocore has made its three. SageMaker's rate limits are low.
+
+    `max_attempts` would also make someone who is offline wait a minute to hear so.
+    """
+    if response and response[1].get("Error", {}).get("Code") == "ThrottlingException":
+        return random.uniform(0, min(attempts, 5)) if attempts < _THROTTLED_ATTEMPTS else None
+    return None
 
 
 def error_code(error: BaseException) -> str | None:
     """AWS's code for a call that it rejected, or None for any other exception."""
     response = getattr(error, "response", None)
     return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+
+
+def is_denied(error: BaseException) -> bool:
+    return error_code(error) in _DENIED
 
 
 def unless(code: str, call: Callable[[], T]) -> T | None:
@@ -101,6 +128,33 @@ def unless(code: str, call: Callable[[], T]) -> T | None:
         if error_code(error) == code:
             return None
         raise
+
+
+def is_throttled(error: BaseException | None) -> bool:
+    return error is not None and (error_code(error) or "").startswith(("Throttl", "TooManyRequests"))
+
+
+def is_passing(error: Exception) -> bool:
+    """Whether an error that `explained` raised may go away by itself: the network, throttling or AWS's own fault."""
+    response = getattr(error.__cause__, "response", None) or {}
+    return (
+        (isinstance(error, FirstpingError) and error.findings[0].cause == "network")
+        or is_throttled(error.__cause__)
+        or response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500
+        or response.get("Error", {}).get("Code", "").startswith("RequestTimeout")
+    )
+
+
+def retried(call: Callable[[], T], is_worth_it: Callable[[Exception], bool], pauses_s: Iterable[float]) -> T:
+    """Call again after each pause, for as long as the error is worth it."""
+    for pause_s in pauses_s:
+        try:
+            return call()
+        except Exception as error:
+            if not is_worth_it(error):
+                raise
+        time.sleep(pause_s)
+    return call()
 
 
 @contextmanager
@@ -124,13 +178,10 @@ def _explain(error: Any) -> tuple[str, str, str]:
         if code in _BAD_CREDENTIALS:
             return "aws-credentials", f"AWS rejected the credentials at {said}", _SIGN_IN
         if code in _DENIED:
-            return "iam-denied", f"AWS denied {said}", "have that action granted, or use another --profile"
+            return "iam-denied", f"AWS denied {said}", _after_denial(said)
         if code == "ResourceLimitExceeded":
-            return (
-                "quota",
-                f"AWS refused {said}",
-                "request more in Service Quotas, or pick another --instance",
-            )
+            instead = "delete an endpoint" if TOTAL_QUOTA in said else "pick another --instance"
+            return "quota", f"AWS refused {said}", f"request more in Service Quotas, or {instead}"
         return "aws-error", f"AWS refused {said}", "mend what AWS names, then run the same command again"
     if isinstance(error, boto.NoCredentialsError):
         return "aws-credentials", "no AWS credentials were found", _SIGN_IN
@@ -145,3 +196,9 @@ def _explain(error: Any) -> tuple[str, str, str]:
     if isinstance(error, boto.ParamValidationError):
         return "aws-error", " ".join(str(error).split()), "mend the value that is named"
     return "aws-credentials", f"the AWS configuration does not work: {error}", _SIGN_IN
+
+
+def _after_denial(said: str) -> str:
+    named = re.search(r"not authorized to perform: (([\w-]+):\w+)", said)
+    action, service = named.groups() if named else ("that action", "")
+    return f"have {action} granted, or {_INSTEAD_OF_ACTION.get(service, 'use another --profile')}"

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ def cores() -> int:
     return len(allowed(0)) if allowed else os.cpu_count() or 1
 
 
-def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
+def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:
     """Each job's result in turn. Only a few more jobs than threads are ever begun and not yet consumed."""
     pool = ThreadPoolExecutor(threads)
     begun: deque[Future[T]] = deque()

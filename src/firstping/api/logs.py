@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from firstping.aws import Aws, explained
+from firstping.aws import Aws, explained, is_throttled
 from firstping.display.audience import audience
 from firstping.errors import FirstpingError
 from firstping.findings import Skipped
-from firstping.hosting.patience import is_throttled, patiently
+from firstping.hosting.patience import patiently
 from firstping.hosting.resources import missing
 from firstping.hosting.watching.logs import LogTail, last_attempt, log_group
 from firstping.hosting.watching.served import choose_component, look_up, part

@@ -5,13 +5,12 @@ botocore gives up after three attempts, which a burst of reads or a change of ne
 
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from firstping.aws import error_code, explained
-from firstping.errors import FirstpingError
+from firstping.aws import explained, is_passing, is_throttled, retried
 
 T = TypeVar("T")
 
@@ -30,12 +29,17 @@ def pauses() -> Iterator[None]:
 
 def once_visible(call: Callable[[], T], is_early: Callable[[Exception], bool]) -> T:
     """AWS's reads are eventually consistent: a call may not yet see what was just made."""
-    return _retried(call, is_early, islice(_growing_s(), VISIBILITY_TRIES))
+    return retried(call, is_early, islice(_growing_s(), VISIBILITY_TRIES))
+
+
+def once_iam_agrees(call: Callable[[], T], is_early: Callable[[Exception], bool]) -> T:
+    """Retry for two minutes, as Terraform's AWS provider does while a new role or policy reaches other services."""
+    return retried(call, is_early, islice(_growing_s(), 2 * VISIBILITY_TRIES))
 
 
 def patiently(read: Callable[[], T]) -> T:
     # Unevenly, or the threads would all return together.
-    return _retried(read, is_throttled, (each * random.uniform(0.5, 1) for each in THROTTLED_PAUSES_S))
+    return retried(read, is_throttled, (each * random.uniform(0.5, 1) for each in THROTTLED_PAUSES_S))
 
 
 def patiently_paged(call: Callable[..., Any], key: str, **request: Any) -> Iterator[Any]:
@@ -50,33 +54,7 @@ def patiently_paged(call: Callable[..., Any], key: str, **request: Any) -> Itera
 
 def persistently(call: Callable[[], T]) -> T:
     """Through an outage of up to five minutes. The call must be safe to repeat."""
-    return _retried(explained()(call), is_passing, OUTAGE_PAUSES_S)
-
-
-def is_throttled(error: BaseException | None) -> bool:
-    return error is not None and (error_code(error) or "").startswith(("Throttl", "TooManyRequests"))
-
-
-def is_passing(error: Exception) -> bool:
-    """Of an error that has been explained."""
-    response = getattr(error.__cause__, "response", None) or {}
-    return (
-        (isinstance(error, FirstpingError) and error.findings[0].cause == "network")
-        or is_throttled(error.__cause__)
-        or response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500
-        or response.get("Error", {}).get("Code", "").startswith("RequestTimeout")
-    )
-
-
-def _retried(call: Callable[[], T], is_worth_it: Callable[[Exception], bool], pauses_s: Iterable[float]) -> T:
-    for pause_s in pauses_s:
-        try:
-            return call()
-        except Exception as error:
-            if not is_worth_it(error):
-                raise
-        time.sleep(pause_s)
-    return call()
+    return retried(explained()(call), is_passing, OUTAGE_PAUSES_S)
 
 
 def _growing_s() -> Iterator[float]:

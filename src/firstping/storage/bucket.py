@@ -1,11 +1,11 @@
 """Uploads a stream to S3 in parallel parts, and leaves no unfinished upload behind unreported."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from firstping.aws import Aws, explained
+from firstping.aws import Aws, explained, is_passing, retried
 from firstping.errors import FirstpingError, with_leftovers
 from firstping.findings import Finding
 from firstping.parallel import in_order
@@ -16,6 +16,7 @@ from firstping.words import MIB
 _PART_BYTES = 16 * MIB
 _MOST_PARTS = 9_000  # S3 allows 10,000, and an archive's size is only an estimate
 _BUFFER_BYTES = 192 * MIB
+_PART_PAUSES_S = (1, 2, 4, 8, 15, 30, 60, 60)
 
 
 class Bucket:
@@ -65,9 +66,19 @@ class Bucket:
             reply = self.call("upload_part", PartNumber=number, Body=body, ChecksumAlgorithm="CRC32", **upload)
             return {"PartNumber": number} | {name: reply[name] for name in ("ETag", "ChecksumCRC32") if name in reply}
 
+        def first_try(number: int, body: bytes) -> Callable[[], dict[str, Any]]:
+            """A failed part is sent again by the calling thread, where it has the line to itself and Ctrl-C works."""
+            try:
+                return send(number, body).copy
+            except FirstpingError as error:
+                if not is_passing(error):
+                    raise
+                return partial(retried, partial(send, number, body), is_passing, _PART_PAUSES_S)
+
         bodies: Iterable[bytes] = iter(partial(as_stream(chunks).read, part_bytes), b"")
-        jobs = (partial(send, number, body) for number, body in enumerate(bodies, 1))
-        return {"Parts": list(in_order(jobs, max(1, _BUFFER_BYTES // part_bytes - 2)))}
+        jobs = (partial(first_try, number, body) for number, body in enumerate(bodies, 1))
+        with closing(in_order(jobs, max(1, _BUFFER_BYTES // part_bytes - 2))) as tried:
+            return {"Parts": [finish() for finish in tried]}
 
     def abort_uploads(self, prefix: str, is_ours: Callable[[str], bool]) -> None:
         with suppress(FirstpingError):  # listing them takes a right that writing does not

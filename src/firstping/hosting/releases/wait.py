@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from firstping.aws import Aws, error_code, explained
+from firstping.aws import Aws, error_code, explained, is_passing
 from firstping.errors import FirstpingError, refusal
 from firstping.findings import Finding, Skipped
 from firstping.hosting.optional import optional
-from firstping.hosting.patience import VISIBILITY_TRIES, is_passing, pauses
+from firstping.hosting.patience import VISIBILITY_TRIES, pauses
 from firstping.hosting.releases.live import release_of
 from firstping.hosting.resources import Description, discard, find, label_for, says
 from firstping.hosting.watching.logs import LogTail, log_group, stream_names

@@ -1,0 +1,37 @@
+"""An upload over a line that stalls and drops."""
+
+import pytest
+
+from firstping.aws import Aws
+from firstping.errors import FirstpingError
+from firstping.storage import bucket
+from firstping.storage.bucket import Bucket
+from firstping.words import MIB
+
+CONTENT = bytes(range(256)) * (17 * MIB // 256)
+
+
+@pytest.fixture
+def s3(standin, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr(bucket, "_PART_PAUSES_S", (0, 0))
+    standin.backstage("s3").create_bucket(Bucket="models")
+    return standin.backstage("s3")
+
+
+def test_a_stall_is_borne_as_long_as_boto3_bears_it(standin):
+    assert Aws().client("s3").meta.config.connect_timeout == standin.client("s3").meta.config.connect_timeout
+
+
+@pytest.mark.parametrize(("code", "lost"), [("RequestTimeout", False), ("SlowDown", False), ("InternalError", True)])
+def test_a_failed_part_is_sent_again(standin, s3, code, lost):
+    standin.fail("UploadPart", code, times=3, lost=lost)
+    Bucket(Aws(), "models").upload("a", [CONTENT], len(CONTENT), {})
+    assert s3.get_object(Bucket="models", Key="a")["Body"].read() == CONTENT
+
+
+def test_a_part_that_keeps_failing_aborts_the_upload(standin, s3):
+    standin.fail("UploadPart", "RequestTimeout", times=None)
+    with pytest.raises(FirstpingError):
+        Bucket(Aws(), "models").upload("a", [CONTENT], len(CONTENT), {})
+    assert "Uploads" not in s3.list_multipart_uploads(Bucket="models")
