@@ -135,7 +135,8 @@ def test_a_bad_name_is_misuse_and_the_suggestion_is_accepted(bad):
 
 
 @pytest.mark.parametrize(
-    ("scaling", "last"), [(Scaling(2, 2), "Endpoint"), (Scaling(1, 3), "ScalingPolicy"), (Scaling(0, 2), "Alarm")]
+    ("scaling", "last"),
+    [(Scaling(2, 2), "Endpoint"), (Scaling(1, 3), "ScalingPolicy"), (Scaling(0, 2), "ScalingPolicy")],
 )
 def test_scaled_private_and_pooled_requests_fit_botocores_shapes(scaling, last):
     setup = replace(PRIVATE, scaling=scaling, component=not scaling.min_instances)
@@ -144,7 +145,7 @@ def test_scaled_private_and_pooled_requests_fit_botocores_shapes(scaling, last):
     for resource in resources:
         how, request = MAKING[resource.kind], resource.request
         if resource.kind == "Alarm":
-            assert request["AlarmActions"] == [PolicyArn(resources[-2].name)]
+            assert request["AlarmActions"] == [PolicyArn(resources[-3].name)]
             request = request | {"AlarmActions": ["arn"]}
         api = botocore.session.get_session().get_service_model(how.service)
         validate_parameters(request, api.operation_model(how.method.title().replace("_", "")).input_shape)

@@ -78,7 +78,7 @@ def test_cfn_lint_finds_no_error_and_no_warning(export, variant):
 
 def test_a_template_that_sleeps_is_wired_in_order_and_names_nothing_that_must_be_replaced(export):
     resources = export("cloudformation", "--offline", *VARIANTS["zero"]).json["Resources"]
-    model, config, _, component, target, _, _, alarm = resources.values()
+    model, config, _, component, target, _, alarm, _ = resources.values()
     assert model["Properties"]["ExecutionRoleArn"] == config["Properties"]["ExecutionRoleArn"] == {"Ref": "RoleArn"}
     assert model["Properties"]["PrimaryContainer"]["ModelDataSource"]["S3DataSource"]["S3Uri"] == {"Ref": "ArtifactUri"}
     assert "ModelName" not in model["Properties"]

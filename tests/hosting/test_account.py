@@ -77,7 +77,7 @@ def test_a_notebook_uses_its_own_role(standin, monkeypatch, denied):
     if denied:
         standin.fail("GetRole", "AccessDenied", times=None)
     account = resolve(signed_in_as(standin, monkeypatch, arn, "SageMaker"), role=None, bucket=None)
-    assert (account.role, bool(account.skipped)) == (arn, denied)
+    assert (account.role, account.skipped) == (arn, ())
 
 
 def test_a_laptop_is_shown_the_roles_that_would_do_or_how_to_make_one(standin, monkeypatch):

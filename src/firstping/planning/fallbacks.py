@@ -22,7 +22,7 @@ def fallbacks(chosen: Trial, wishes: Wishes, market: Market | None) -> list[Tria
     if wishes.fallback is not None:
         given = (priced(instance(name), market) for name in wishes.fallback if name != chosen.on.name)
         return [_required(_moved(chosen, on), wishes) for on in given]
-    if wishes.instance or not market or not chosen.on.usd_per_hour:
+    if wishes.instance or not market or not market.has_pools() or not chosen.on.usd_per_hour:
         return []
     near = (on for on in candidates(market) if on.name != chosen.on.name and usd(on) <= _WORTH * chosen.usd)
     sound = [trial for on in near if not (trial := _moved(chosen, on)).obstacle and _doubts(trial) <= _doubts(chosen)]

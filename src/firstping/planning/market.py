@@ -15,6 +15,9 @@ class Market(Protocol):
 
     def offers(self, instance: str) -> bool: ...
 
+    def has_pools(self) -> bool:
+        """Whether AWS says that the region takes instance pools."""
+
     def has_room(self, instance: str) -> bool | None:
         """Whether enough of its quota is left. None if that is not known."""
 

@@ -7,9 +7,12 @@ from msgspec import structs
 from firstping.placement import Placement
 from firstping.stack.names import VARIANT, derived_name, trial_name
 from firstping.stack.resources import Resource, SageMakerKind, Stack
-from firstping.stack.scaling import scaling_resources
+from firstping.stack.scaling import rolling_batch, scaling_resources
 from firstping.stack.setup import Scaling, Setup
 from firstping.stack.tags import Label, tag_list, write_tags
+
+PROVISION_TIMEOUT_S = 1200
+"""How long SageMaker seeks capacity in instance pools. Its default is an hour, in which nothing can be deleted."""
 
 _COMPONENT_MEMORY_MB = 1024
 """Only a floor for placing a copy. It takes all of an instance's GPUs, and so has the host to itself."""
@@ -18,7 +21,7 @@ _COMPONENT_MEMORY_MB = 1024
 def make_stack(
     label: Label, placement: Placement, setup: Setup, artifact_uri: str, role: str, *, spare_instance: bool = False
 ) -> Stack:
-    """`spare_instance` leaves room for a component's new copy to start beside the old ones."""
+    """`spare_instance` leaves room for a batch of a component's new copies to start beside the old ones."""
     name, tags = label.endpoint, setup.tags | write_tags(label)
 
     def resource(kind: SageMakerKind, content: dict[str, Any], given_name: str | None = None) -> Resource:
@@ -33,8 +36,12 @@ def make_stack(
     # A key covers only a volume. Local disks are always encrypted, with keys of their own.
     key = {"KmsKeyId": setup.kms_key} if setup.kms_key and placement.volume_gb else {}
     config = resource("EndpointConfig", {"ProductionVariants": [variant], **key, **(access if setup.component else {})})
-    # Added once the config has its name, since a fleet can be resized without a new release.
+    # These are added once the config has its name: none changes what is served, so none makes another release.
     variant["InitialInstanceCount"] = max(1, setup.scaling.min_instances)
+    if placement.fallbacks:
+        variant["VariantInstanceProvisionTimeoutInSeconds"] = PROVISION_TIMEOUT_S
+    # On by default, and what CloudWatch charges for these metrics is not in the plan's price.
+    config.request["MetricsConfig"] = {"EnableDetailedObservability": False}
     resources = [model, config, resource("Endpoint", {"EndpointConfigName": config.name}, name)]
     if setup.component:
         resources.append(resource("InferenceComponent", _component(name, model.name, placement, setup), name))
@@ -74,7 +81,8 @@ def _timeouts(placement: Placement) -> dict[str, int]:
 
 
 def _managed(setup: Setup, spare_instance: bool) -> dict[str, Any]:
-    least, most = setup.scaling.min_instances, setup.scaling.max_instances + spare_instance
+    least, most = setup.scaling.min_instances, setup.scaling.max_instances
+    most += rolling_batch(most) if spare_instance else 0
     return {"ManagedInstanceScaling": {"Status": "ENABLED", "MinInstanceCount": least, "MaxInstanceCount": most}}
 
 

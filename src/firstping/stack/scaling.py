@@ -1,11 +1,12 @@
 """Autoscaling on concurrent requests, and waking from zero (developer guide, endpoint-auto-scaling-zero-instances)."""
 
+import math
 from collections.abc import Mapping
 
 from firstping.stack.names import VARIANT
 from firstping.stack.resources import PolicyArn, Resource
 from firstping.stack.setup import Scaling
-from firstping.stack.tags import tag_list
+from firstping.stack.tags import PREFIX, tag_list
 
 _SCALE_OUT_COOLDOWN_S, _SCALE_IN_COOLDOWN_S = 300, 600
 """An LLM takes minutes to start, and more must not be asked for meanwhile."""
@@ -26,6 +27,11 @@ def wake_name(endpoint: str) -> str:
     return f"firstping-{endpoint}-wake"
 
 
+def rolling_batch(copies: int) -> int:
+    """The fewest copies that a rolling update may replace at a time: SageMaker demands 5% of them."""
+    return math.ceil(copies / 20)
+
+
 def scaling_resources(
     endpoint: str, component: str | None, scaling: Scaling, tags: Mapping[str, str]
 ) -> tuple[Resource, ...]:
@@ -44,8 +50,13 @@ def scaling_resources(
             "ScaleInCooldown": _SCALE_IN_COOLDOWN_S,
         },
     }
-    resources = Resource("ScalableTarget", {**target, **capacity}), Resource("ScalingPolicy", {**target, **tracking})
-    return (*resources, *_waking(endpoint, component, tags)) if component and not scaling.min_instances else resources
+    waking = _waking(endpoint, component, tags) if component and not scaling.min_instances else ()
+    # The policy that scales in comes last, so that a failure never leaves it asleep with nothing to wake it.
+    return (
+        Resource("ScalableTarget", {**target, **capacity}),
+        *waking,
+        Resource("ScalingPolicy", {**target, **tracking}),
+    )
 
 
 def _waking(endpoint: str, component: str, tags: Mapping[str, str]) -> tuple[Resource, Resource]:
@@ -72,6 +83,8 @@ def _waking(endpoint: str, component: str, tags: Mapping[str, str]) -> tuple[Res
         "ComparisonOperator": "GreaterThanOrEqualToThreshold",
         "Threshold": 1,
         "TreatMissingData": "notBreaching",
-        "Tags": tag_list(tags),
     }
+    # Tags take cloudwatch:TagResource, which AmazonSageMakerFullAccess lacks. firstping finds the alarm by its name.
+    if users_tags := {key: value for key, value in tags.items() if not key.startswith(PREFIX)}:
+        alarm["Tags"] = tag_list(users_tags)
     return Resource("ScalingPolicy", {**scaled(endpoint, component), **step}), Resource("Alarm", alarm)

@@ -45,7 +45,8 @@ def _quota(aws: Aws, spec: Spec) -> Iterator[Finding | Skipped]:
     if spec.instance is None:
         yield Skipped("quota", "the instance type is not known")
     elif not (isinstance(spec, Hosted) and spec.holds == spec.instance.name):
-        yield from filter(None, [market(aws).shortage(spec.instance.name)])
+        offers = market(aws)
+        yield from filter(None, [offers.shortage(spec.instance.name) or offers.total_shortage(1)])
 
 
 def _image(aws: Aws, spec: Spec) -> Outcomes:

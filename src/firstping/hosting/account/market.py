@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from firstping.aws import Aws
+from firstping.aws import TOTAL_QUOTA, Aws
 from firstping.findings import Finding, Skipped
 from firstping.hosting.account.prices import hosting_prices
-from firstping.hosting.account.quotas import SUFFIX, instances_in_use, quota_codes, quota_limit
+from firstping.hosting.account.quotas import SUFFIX, TOTAL_CODE, instances_in_use, quota_codes, quota_limit
 from firstping.hosting.optional import begin, optional
 from firstping.words import plural, some
 
@@ -56,6 +56,10 @@ class Market:
         """False only for a type that the region's quotas leave out."""
         return isinstance(self._codes, Skipped) or not self._codes or instance in self._codes
 
+    def has_pools(self) -> bool:
+        """AWS announced instance pools for its commercial regions, which leaves out GovCloud and China."""
+        return optional("capacity", lambda: self.aws.session.get_partition_for_region(self.aws.region)) == "aws"
+
     def has_room(self, instance: str) -> bool | None:
         quota = self.quota(instance)
         return None if isinstance(quota, Skipped) else quota.left >= self.count
@@ -80,9 +84,22 @@ class Market:
         quota, count = self.quota(instance), self.count if count is None else count
         if isinstance(quota, Skipped):
             return quota
+        return self._shortage(f"{instance}{SUFFIX}", quota, count)
+
+    def total_shortage(self, count: int) -> Finding | Skipped | None:
+        """An error if the quota on all endpoints' instances together has no room for `count` more, of any type."""
+        if isinstance(self._codes, Skipped) or isinstance(self._use, Skipped):
+            return None  # `shortage` reports the same look-ups as skipped
+        limit = optional("quota", lambda: quota_limit(self.aws, TOTAL_CODE))
+        if isinstance(limit, Skipped):
+            return limit
+        users = {name: held.total() for name, held in self._use.items() if held.total()}
+        return self._shortage(TOTAL_QUOTA, Quota(TOTAL_CODE, limit, users), count)
+
+    def _shortage(self, name: str, quota: Quota, count: int) -> Finding | None:
         if quota.left >= count:
             return None
-        message = f"this account's quota '{instance}{SUFFIX}' is {quota.limit} in {self.aws.region}"
+        message = f"this account's quota '{name}' is {quota.limit} in {self.aws.region}"
         if quota.used:
             message += f", with {quota.used} in use by {some(sorted(quota.users))}"
         if quota.limit or count > 1:

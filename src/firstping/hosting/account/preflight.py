@@ -45,6 +45,8 @@ def quota_faults(market: Market, placement: Placement, scaling: Scaling) -> Iter
     if first := market.shortage(placement.instance, count):
         yield first if isinstance(first, Skipped) else replace(first, fix=f"{first.fix}; or pick another --instance")
         return
+    if total := market.total_shortage(count):
+        yield total
     for fallback in placement.fallbacks:
         # Whether SageMaker skips such a pool or refuses the endpoint is unverified.
         if isinstance(shortage := market.shortage(fallback, count), Finding):

@@ -15,6 +15,8 @@ from firstping.hosting.resources import Description, find, instance_types, varia
 
 SUFFIX = " for endpoint usage"
 """A quota's name is the instance type and this."""
+TOTAL_CODE = "L-7A3DF611"
+"""Of the quota on the instances of all endpoints together, whatever their types."""
 
 _CODES_KEEP_S = 7 * 24 * 3600
 """A code never changes, but a region gains types."""

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
 
 from firstping.aws import Aws, error_code
 from firstping.errors import FirstpingError, misuse, refusal
 from firstping.findings import Skipped
 from firstping.hosting.optional import optional
-from firstping.hosting.resources import paged, says
+from firstping.hosting.resources import paged
 from firstping.stack.names import digest
 from firstping.stack.tags import PREFIX, tag_map
 from firstping.words import some
@@ -47,11 +50,15 @@ class Chosen(NamedTuple):
     skipped: tuple[Skipped, ...] = ()
 
 
+class _StudioMetadata(msgspec.Struct, rename="pascal"):
+    execution_role_arn: str
+
+
 def execution_role(aws: Aws, given: str | None, caller_arn: str, bucket: str, *, create: bool = False) -> Chosen:
     """The one given, or the notebook's unless `create`, or else firstping's own, which may not exist yet."""
     _, partition, _, _, account_id, _ = caller_arn.split(":", 5)
     own_name = f"{_OWN_STEM}{aws.region}-{digest(bucket)}"
-    wanted = given.strip() if given is not None else None if create else _notebook_role(caller_arn)
+    wanted = given.strip() if given is not None else None if create else notebook_role(caller_arn)
     if wanted is None:
         own = optional("aws-role", lambda: find_role(aws, own_name))
         if own is None or isinstance(own, Skipped):
@@ -79,10 +86,29 @@ def execution_role(aws: Aws, given: str | None, caller_arn: str, bucket: str, *,
         return Chosen(role["Arn"], is_own=role["RoleName"] == own_name and is_own(role))
     if parts["account"]:
         return Chosen(wanted)
+    if not parts["path"] and (found := _arn_without_get_role(aws, account_id, parts["name"])):
+        return Chosen(found)
     path = parts["path"] or ("service-role/" if parts["name"].startswith(_MADE_BY_CONSOLE) else "")
     arn = f"arn:{partition}:iam::{account_id}:role/{path}{parts['name']}"
     why = f"the role is taken to be {arn}; if its path differs, pass the whole ARN as --role ({role.why})"
     return Chosen(arn, skipped=(Skipped("aws-role", why),))
+
+
+def _arn_without_get_role(aws: Aws, account_id: str, name: str) -> str | None:
+    """A role's whole ARN, from Studio's metadata or from ListRoles, which AmazonSageMakerFullAccess allows."""
+    with suppress(OSError, msgspec.DecodeError):
+        studio = msgspec.json.decode(_NOTEBOOK_METADATA.read_bytes(), type=_StudioMetadata).execution_role_arn
+        if (parts := _ROLE.fullmatch(studio)) and (parts["account"], parts["name"]) == (account_id, name):
+            return studio
+
+    def listed() -> str | None:
+        roles = paged(aws.client("iam"), "list_roles", "Roles", MaxItems=1000)
+        return next((role["Arn"] for role in roles if role["RoleName"].lower() == name.lower()), None)
+
+    found = optional("aws-role", listed)
+    if found is None:
+        raise no_role(aws, f"account {account_id} has no role named {name}")
+    return None if isinstance(found, Skipped) else found
 
 
 def find_role(aws: Aws, name: str) -> Role | None:
@@ -101,7 +127,16 @@ def is_own(role: Role) -> bool:
 
 def is_not_yet_assumable(error: Exception) -> bool:
     """How SageMaker refuses a role, or a right of it, that IAM has not spread yet. The wordings are second-hand."""
-    return any(says(error, words) for words in _NOT_YET)
+    return error_code(error) == "ValidationException" and blames_role(str(error))
+
+
+def blames_role(reason: str) -> bool:
+    """Whether SageMaker's message or FailureReason is about the execution role."""
+    return any(words in reason.lower() for words in _NOT_YET)
+
+
+def has_own_name(arn: str) -> bool:
+    return arn.rpartition("/")[2].startswith(_OWN_STEM)
 
 
 def trusts_sagemaker(role: Role) -> bool:
@@ -123,7 +158,7 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
-def _notebook_role(caller_arn: str) -> str | None:
+def notebook_role(caller_arn: str) -> str | None:
     """Studio, notebook instances and jobs all assume their role in a session named SageMaker."""
     assumed = _ASSUMED.search(caller_arn)
     if assumed and (assumed["session"].startswith("SageMaker") or _NOTEBOOK_METADATA.exists()):
@@ -132,17 +167,23 @@ def _notebook_role(caller_arn: str) -> str | None:
 
 
 def no_role(aws: Aws, message: str = _NONE_GIVEN) -> FirstpingError:
+    fix = "pass --create-role (in Python, create_role=True) and no --role, for one with only the rights that it needs"
+    return refusal("aws-role", message, fix=f"{fix}; or {existing_role_advice(aws)}")
+
+
+def existing_role_advice(aws: Aws) -> str:
+    """How to use a role that exists, naming those that SageMaker can assume."""
+
     def usable() -> list[str]:
         return sorted(
             role["RoleName"]
             for role in paged(aws.client("iam"), "list_roles", "Roles")
             if trusts_sagemaker(role)
             and not role["Path"].startswith("/aws-service-role/")
-            and not role["RoleName"].startswith(_OWN_STEM)  # another bucket's or region's
+            and not has_own_name(role["Arn"])  # another bucket's or region's
         )
 
     names = optional("aws-role", usable)
-    fix = "pass --create-role (in Python, create_role=True) and no --role, for one with only the rights that it needs"
-    fix += "; or pass --role "
-    fix += f"with one that trusts SageMaker: {some(names, 8)}" if names and not isinstance(names, Skipped) else "NAME"
-    return refusal("aws-role", message, fix=fix)
+    if not names or isinstance(names, Skipped):
+        return "pass --role NAME"
+    return f"pass --role with one that trusts SageMaker: {some(names, 8)}"

@@ -1,23 +1,45 @@
 """Making a stack's resources, so that a second run finishes whatever the first did not."""
 
-from firstping.aws import Aws, explained
+from firstping.aws import Aws, error_code, explained
 from firstping.errors import FirstpingError, refusal
-from firstping.hosting.account.roles import is_not_yet_assumable
-from firstping.hosting.patience import once_visible
+from firstping.findings import Skipped
+from firstping.hosting.account.roles import blames_role, has_own_name, is_not_yet_assumable
+from firstping.hosting.optional import optional
+from firstping.hosting.patience import once_iam_agrees, once_visible
 from firstping.hosting.releases.live import Live, look, release_of
 from firstping.hosting.releases.wait import take_down, wait
-from firstping.hosting.resources import find, label_for, make, says
+from firstping.hosting.resources import find, instance_types, label_for, make, says
 from firstping.progress import Progress
-from firstping.stack.resources import SageMakerKind, Stack
+from firstping.stack.resources import Resource, SageMakerKind, Stack
 
 
 def bring_up(aws: Aws, stack: Stack, progress: Progress) -> None:
     """Return once the model is in service, under a name that served nothing."""
     create(aws, stack, progress)
-    wait(aws, stack.name, progress)
+    try:
+        wait(aws, stack.name, progress)
+    except FirstpingError:
+        if not _failed_for_new_role(aws, stack):
+            raise
+        progress.say("SageMaker could not use the role yet, as happens when it is new: starting once more")
+        create(aws, stack, progress)
+        wait(aws, stack.name, progress)
     if stack.component:
         ensure(aws, stack, "InferenceComponent", progress)
         wait(aws, stack.component, progress, "InferenceComponent")
+
+
+def _failed_for_new_role(aws: Aws, stack: Stack) -> bool:
+    """A role can pass CreateEndpoint and still be too new for the start. Terraform's AWS provider starts again too."""
+    endpoint = optional("aws-role", lambda: find(aws, "Endpoint", stack.name)) if _has_own_role(stack) else None
+    if endpoint is None or isinstance(endpoint, Skipped):
+        return False
+    return endpoint["EndpointStatus"] == "Failed" and blames_role(endpoint.get("FailureReason", ""))
+
+
+def _has_own_role(stack: Stack) -> bool:
+    """firstping's role has the rights that it needs, so a refusal of it means that IAM has not spread them yet."""
+    return has_own_name(stack.resource("Model").request["ExecutionRoleArn"])
 
 
 def create(aws: Aws, stack: Stack, progress: Progress) -> None:
@@ -45,17 +67,35 @@ def ensure(aws: Aws, stack: Stack, kind: SageMakerKind, progress: Progress) -> N
     def make_unless_there() -> bool:
         if _is_there(aws, stack, kind):
             return False
-        make(aws, resource)
+        try:
+            make(aws, resource)
+        except Exception as error:
+            may_pass = is_early(error) or is_not_yet_assumable(error)
+            if may_pass or error_code(error) != "ValidationException" or not (single := _without_pools(resource)):
+                raise
+            make(aws, single)
+            progress.say(f"SageMaker refused the fallback instance types, so only the first choice is used ({error})")
         return True
 
     def is_early(error: Exception) -> bool:
         # It may exist already if a reply was lost and botocore asked again, or if another run won.
-        unseen = kind != "Model" and says(error, "could not find")
-        return unseen or says(error, "already exist") or is_not_yet_assumable(error)
+        return (kind != "Model" and says(error, "could not find")) or says(error, "already exist")
 
+    while_role_is_refused = once_iam_agrees if _has_own_role(stack) else once_visible
     with explained(resource.title):
-        made = once_visible(make_unless_there, is_early)
+        made = while_role_is_refused(lambda: once_visible(make_unless_there, is_early), is_not_yet_assumable)
     progress.say(f"{'Created' if made else 'Found'} {resource.title}")
+
+
+def _without_pools(resource: Resource) -> Resource | None:
+    """A config with only its first instance type, for a region that lacks pools. None if it has no pools."""
+    variant = resource.request.get("ProductionVariants", [{}])[0]
+    if "InstancePools" not in variant:
+        return None
+    pooling = ("InstancePools", "VariantInstanceProvisionTimeoutInSeconds")
+    single = {key: value for key, value in variant.items() if key not in pooling}
+    single["InstanceType"] = instance_types(variant)[0]
+    return Resource(resource.kind, resource.request | {"ProductionVariants": [single]})
 
 
 def _is_there(aws: Aws, stack: Stack, kind: SageMakerKind) -> bool:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from firstping.aws import Aws, explained, unless
+from firstping.aws import Aws, error_code, explained, is_denied, unless
 from firstping.findings import Skipped
 from firstping.hosting.optional import optional
-from firstping.hosting.patience import once_visible
+from firstping.hosting.patience import once_iam_agrees, once_visible
 from firstping.hosting.releases.live import Live
-from firstping.hosting.resources import Description, find, make, paged
+from firstping.hosting.resources import Description, find, make, paged, says
 from firstping.progress import Progress
 from firstping.stack.names import VARIANT
 from firstping.stack.resources import PolicyArn, Resource, title
@@ -38,10 +38,26 @@ def apply_scaling(aws: Aws, live: Live, scaling: Scaling | None, tags: Mapping[s
         for resource in wanted:
             request = resource.request | _alarm_actions(aws, target, resource)
             if not _holds(_described(aws, target, resource), request):
-                make(aws, Resource(resource.kind, request))
+                _set(aws, Resource(resource.kind, request), progress)
                 progress.say(f"Set {resource.title}")
         if scaling and not wanted and live.instance_count != scaling.min_instances:
             _resize(aws, live, target, scaling.min_instances, progress)
+
+
+def _set(aws: Aws, resource: Resource, progress: Progress) -> None:
+    try:
+        once_iam_agrees(lambda: make(aws, resource), _is_early)
+    except Exception as error:
+        if not (is_denied(error) and "Tags" in resource.request):
+            raise
+        make(aws, Resource(resource.kind, {key: value for key, value in resource.request.items() if key != "Tags"}))
+        progress.say(f"The {resource.title} has no tags, since these credentials lack cloudwatch:TagResource")
+
+
+def _is_early(error: Exception) -> bool:
+    """An account's first target makes a service-linked role. These are what Terraform's AWS provider retries."""
+    unseen = error_code(error) in ("FailedResourceAccessException", "ObjectNotFoundException")
+    return unseen or says(error, "unable to assume IAM role")
 
 
 def _resize(aws: Aws, live: Live, target: Target, count: int, progress: Progress) -> None:

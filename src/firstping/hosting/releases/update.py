@@ -24,13 +24,10 @@ from firstping.hosting.releases.wait import BUSY, Server, wait, wait_for_update
 from firstping.hosting.resources import Description, find, instance_types, label_for, says, tags_of
 from firstping.progress import Progress
 from firstping.stack.resources import SageMakerKind, Stack, title
-from firstping.stack.scaling import scaled
+from firstping.stack.scaling import rolling_batch, scaled
 from firstping.stack.tags import PREFIX, Label, tag_list, write_tags
 
 _LONGEST_TIMEOUT_S = 3600
-_ONE_COPY_AT_A_TIME = {
-    "RollingUpdatePolicy": {"MaximumBatchSize": {"Type": "COPY_COUNT", "Value": 1}, "WaitIntervalInSeconds": 0}
-}
 
 
 def update(aws: Aws, seen: Live, stack: Stack, label: Label, progress: Progress) -> None:
@@ -121,7 +118,9 @@ def _switch(
         copies = {"CopyCount": max(1, live.instance_count)}
         request = {"Specification": specification, "RuntimeConfig": copies}
         if live.instance_count > 1:  # all at once would need a spare instance for each
-            request["DeploymentConfig"] = _ONE_COPY_AT_A_TIME
+            batch = {"Type": "COPY_COUNT", "Value": rolling_batch(live.instance_count)}
+            rolling = {"MaximumBatchSize": batch, "WaitIntervalInSeconds": 0}
+            request["DeploymentConfig"] = {"RollingUpdatePolicy": rolling}
         _move(aws, "InferenceComponent", live.component, release, request, progress)
         return
     with explained(live.name):
