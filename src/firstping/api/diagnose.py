@@ -37,7 +37,10 @@ def diagnose(
         said = text if isinstance(text, str) else f"{type(text).__name__}: {text}"
         return _diagnose(io.BytesIO(said.encode(errors="replace")), "text")
     if file == "-":
-        return _diagnose(sys.stdin.buffer, "stdin")
+        if sys.stdin is None:
+            raise refusal("log-unreadable", "standard input is closed", fix="pipe the log in, or name its file")
+        with on_disk("stdin"):
+            return _diagnose(sys.stdin.buffer, "stdin")
     if not os.path.lexists(local_path(file)) and " " in os.fspath(file).strip():
         fix = "if that is the error itself, pipe it to `firstping diagnose -`, or pass it as text= in Python"
         raise refusal("file-access", "there is no file of that name", fix=fix, location=os.fspath(file)[:200])

@@ -28,7 +28,7 @@ def diagnose(as_json: bool, **arguments: Any) -> int:
       firstping diagnose failed.log
       docker logs my-container 2>&1 | firstping diagnose -
     """
-    is_pasted = arguments["file"] == "-" and sys.stdin.isatty()
+    is_pasted = arguments["file"] == "-" and sys.stdin and sys.stdin.isatty()
     if is_pasted:
         click.echo("Paste the log, then press Ctrl-D (on Windows, Ctrl-Z and Enter).", err=True)
     with nullcontext() if is_pasted else working("Reading the log") as progress:

@@ -1,6 +1,5 @@
 """`firstping export`."""
 
-import io
 import sys
 from typing import Any
 
@@ -9,6 +8,7 @@ import click
 from firstping.cli import options
 from firstping.cli.help import Verb
 from firstping.cli.output import finish, working
+from firstping.display.streams import Strict
 
 
 @click.command(cls=Verb)
@@ -42,7 +42,7 @@ def export(as_json: bool, **arguments: Any) -> int:
 
         exported = export(**arguments, progress=progress)
     if not as_json:
-        if isinstance(sys.stdout, io.TextIOWrapper):
+        if isinstance(sys.stdout, Strict):
             sys.stdout.reconfigure(encoding="utf-8")  # as Python will read the script, whatever the code page
         sys.stdout.write(exported.text)
     return finish(exported, as_json=as_json, stderr=True)

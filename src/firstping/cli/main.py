@@ -1,8 +1,6 @@
 """The `firstping` command: its verbs, and the exit status of each way that one can end."""
 
-import io
 import os
-import sys
 from collections.abc import Sequence
 
 import click
@@ -20,13 +18,14 @@ from firstping.cli.help import Verbs
 from firstping.cli.invoke import invoke
 from firstping.cli.list import list_endpoints
 from firstping.cli.logs import logs
-from firstping.cli.output import fail
+from firstping.cli.output import fail, fail_without_stdout
 from firstping.cli.plan import plan
 from firstping.cli.rollback import rollback
 from firstping.cli.settings import offer_settings, with_settings
 from firstping.cli.status import status
 from firstping.cli.token import token
 from firstping.cli.verify import verify
+from firstping.display.streams import StdoutLost, guarded_streams
 from firstping.version import __version__
 
 STAGES = {
@@ -59,19 +58,16 @@ for command in firstping.commands.values():
 
 
 def run(arguments: Sequence[str]) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, with what its encoding lacks
-    try:
-        return _run(arguments)
-    except BrokenPipeError:
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or the last flush would complain
-        return 1
+    if "_FIRSTPING_COMPLETE" in os.environ:
+        answer_tab(firstping)
+    with guarded_streams():
+        try:
+            return _run(arguments)
+        except StdoutLost as lost:
+            return fail_without_stdout(lost)
 
 
 def _run(arguments: Sequence[str]) -> int:
-    if "_FIRSTPING_COMPLETE" in os.environ:
-        answer_tab(firstping)
     try:
         arguments = with_settings(firstping, arguments)
         # click's own `main` would turn Ctrl-C into "Aborted!", and lose what it left behind.
@@ -82,7 +78,7 @@ def _run(arguments: Sequence[str]) -> int:
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return 2
-    except BrokenPipeError:
+    except StdoutLost:
         raise
     except (Exception, KeyboardInterrupt) as error:
         return fail(error, as_json="--json" in arguments)

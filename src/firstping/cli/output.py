@@ -1,5 +1,6 @@
 """Shows that a verb is at work, and prints its result or the reason that there is none."""
 
+import errno
 import os
 import sys
 from collections.abc import Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
+
+from firstping.display.streams import StdoutLost
 
 if TYPE_CHECKING:
     from firstping.findings import Report
@@ -24,18 +27,22 @@ def working(label: str) -> Iterator["Progress"]:
 
 
 def finish(report: "Report", *, as_json: bool, stderr: bool = False) -> int:
-    """Print the report, and return the exit status that it calls for."""
-    if as_json:
-        import json
+    """Print the report, and return the exit status that it calls for. If stdout fails, it goes to stderr."""
+    try:
+        sys.stdout.flush()
+        if as_json:
+            import json
 
-        import msgspec
+            import msgspec
 
-        click.echo(json.dumps(_redacted(msgspec.to_builtins(report)), indent=2))
-    else:
-        from firstping.display.screen import Screen
-
-        Screen(stderr=stderr).show(report)
-    sys.stdout.flush()
+            click.echo(json.dumps(_redacted(msgspec.to_builtins(report)), indent=2))
+        else:
+            _show(report, stderr=stderr)
+    except StdoutLost as lost:
+        # A reader such as `head` leaves on purpose, and then only what may be billed is worth saying.
+        if lost.errno != errno.EPIPE or _leaves_resources(report):
+            _show(report, stderr=True)
+        raise
     return 0 if report.ok else 1
 
 
@@ -70,6 +77,31 @@ def fail(error: BaseException, *, as_json: bool) -> int:
         first = [Finding("internal-error", "error", f"{type(error).__name__}: {error}", fix)]
     finish(Report(findings=(*first, *getattr(error, "findings", ()))), as_json=as_json, stderr=True)
     return 2 if isinstance(error, click.UsageError | UsageError) else 1
+
+
+def fail_without_stdout(lost: StdoutLost) -> int:
+    """Say that the output was lost, unless its reader left, and return the exit status."""
+    from firstping.findings import Finding, Report
+
+    if lost.errno != errno.EPIPE:
+        cause = "disk-full" if lost.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "file-access"
+        message = f"the output could not be written to stdout: {lost}"
+        fix = "send it somewhere else; whatever the command did is not undone"
+        _show(Report(findings=(Finding(cause, "error", message, fix),)), stderr=True)
+    return 1
+
+
+def _show(report: "Report", *, stderr: bool) -> None:
+    from firstping.display.screen import Screen
+
+    Screen(stderr=stderr).show(report)
+
+
+def _leaves_resources(report: "Report") -> bool:
+    from firstping.results import Deployed
+
+    is_running = isinstance(report, Deployed) and bool(report.endpoint)
+    return is_running or any(finding.cause == "leftovers" for finding in report.findings)
 
 
 def _redacted(value: object) -> object:

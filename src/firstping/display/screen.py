@@ -2,20 +2,30 @@
 
 import os
 from collections.abc import Iterable
+from typing import IO, TextIO, cast
 
 from rich.console import Console
 from rich.text import Text
 
 from firstping.display import views
+from firstping.display.streams import Lossy
 from firstping.findings import Report
 
 PIPED_WIDTH = 80
 _WIDEST = 110
 
 
+class _LossyConsole(Console):
+    """For stderr. Progress that cannot be shown must not stop the work, nor its clean-up."""
+
+    @property  # type: ignore[misc]
+    def file(self) -> IO[str]:
+        return cast(IO[str], Lossy(cast(TextIO, super().file)))
+
+
 class Screen:
     def __init__(self, *, stderr: bool) -> None:
-        self.console = Console(
+        self.console = (_LossyConsole if stderr else Console)(
             stderr=stderr,
             soft_wrap=True,
             highlight=False,

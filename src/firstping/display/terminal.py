@@ -45,7 +45,7 @@ class Terminal(Progress):
             self._screen.console.print(prompt, end=" ")  # input() would write it to stdout
             try:
                 return input().strip().lower() in ("y", "yes")
-            except EOFError:
+            except (EOFError, OSError):  # a terminal that has hung up gives EIO
                 return None
 
     @contextmanager

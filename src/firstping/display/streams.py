@@ -1,0 +1,104 @@
+"""Standard streams that may be closed, full or hung up. Losing stdout ends a command; losing stderr ends nothing."""
+
+import errno
+import io
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+
+class StdoutLost(Exception):
+    """A write to stdout failed. It is no OSError, which Rich and the handlers of file errors would take for theirs."""
+
+    def __init__(self, error: OSError) -> None:
+        super().__init__(error.strerror or str(error))
+        self.errno = error.errno
+
+
+class Lossy:
+    """A text stream that drops what cannot be written. Python gives None for a stream that was closed at its start."""
+
+    closed = False
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+        self.encoding = getattr(stream, "encoding", "utf-8")
+
+    def write(self, text: str) -> int:
+        if not isinstance(text, str):
+            raise TypeError("write() takes text")  # which is how click tells it from a binary stream
+        if text:
+            with self._guarded():
+                self._open().write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        if self._stream:
+            with self._guarded():
+                self._open().flush()
+
+    def isatty(self) -> bool:
+        return bool(self._stream and not self._stream.closed and self._stream.isatty())
+
+    def fileno(self) -> int:
+        return self._open().fileno()
+
+    def reconfigure(self, **settings: Any) -> None:
+        if isinstance(self._stream, io.TextIOWrapper):
+            self._stream.reconfigure(**settings)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "buffer":  # click would write to it, past the guard
+            raise AttributeError(name)
+        return getattr(self._stream, name)
+
+    def _open(self) -> TextIO:
+        if self._stream is None or self._stream.closed:
+            raise OSError(errno.EBADF, "it is closed")
+        return self._stream
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with suppress(OSError):
+            yield
+
+
+class Strict(Lossy):
+    """A text stream whose first failed write raises StdoutLost. Later ones are dropped, so the loss is told once."""
+
+    _is_lost = False
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._is_lost:
+                self._is_lost = True
+                raise StdoutLost(error) from error
+
+
+@contextmanager
+def guarded_streams() -> Iterator[None]:
+    """Makes stdout strict and stderr lossy, for one command."""
+    stdout: Any = Strict(sys.stdout)
+    stderr: Any = Lossy(sys.stderr)
+    stdout.reconfigure(errors="backslashreplace")  # as stderr does, with what its encoding lacks
+    try:
+        with redirect_stdout(stdout), redirect_stderr(stderr):
+            yield
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            _discard_unwritten(stream)
+
+
+def _discard_unwritten(stream: TextIO) -> None:
+    """Python would try again as it exits, complain, and change the exit status to 120."""
+    try:
+        stream.flush()
+    except OSError:
+        with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
