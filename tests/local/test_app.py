@@ -261,3 +261,17 @@ def test_ping_answers_during_a_generation_and_hanging_up_ends_it(serve, model, s
     # Requests take turns, so one that lived on would get about as many passes as this.
     answer(url, completion(max_tokens=50, ignore_eos=True))
     assert len(passes) < 60
+
+
+@pytest.mark.parametrize(
+    "value", [1e-320, 1e-46, 1e39, 1e308, float("inf"), float("nan"), 2**63 - 1, 10**30, -(10**30)]
+)
+def test_no_extreme_number_is_the_servers_fault(url, value):
+    names = "temperature top_p top_k min_p repetition_penalty presence_penalty frequency_penalty n seed max_tokens"
+    for name in [*names.split(), "logprobs", "prompt_logprobs"]:
+        status, reply = post(url, completion(IDS, temperature=0.01, max_tokens=2) | {name: value})
+        assert status in (200, 400), (name, reply)
+
+
+def test_the_smallest_top_p_is_greedy(url, model):
+    assert choice(url, temperature=1, top_p=1e-320)["token_ids"] == greedy(model.network)

@@ -24,6 +24,8 @@ _LOCAL_EXTRA = ("torch", "transformers", "accelerate", "starlette", "uvicorn")
 # vLLM's CPU build crashes in `vllm serve`, and works through this module.
 _MODULES = {"transformers": "firstping.local.server", "vllm": "vllm.entrypoints.openai.api_server"}
 _VLLM_PYTHON = "FIRSTPING_VLLM_PYTHON"
+_SAFE_PATH = {"PYTHONSAFEPATH": "1"}
+"""A stray `vllm/` or `torch.py` in the working directory must not be imported. An older Python would refuse -P."""
 
 
 def interpreter(engine: Engine) -> str:
@@ -54,9 +56,7 @@ def command(engine: Engine, model_dir: Path, env: Mapping[str, str], port: int, 
     planned = settings.get("TENSOR_PARALLEL_SIZE", "")
     if engine == "vllm" and planned.isdecimal() and int(planned) > 1:
         settings["TENSOR_PARALLEL_SIZE"] = str(_parallelism(int(planned), _gpu_count(python), progress))
-    # -P: a stray `vllm/` or `tokenizers.py` in the working directory must not be imported.
-    safe_path = ["-P"] if python == sys.executable else []
-    return [python, *safe_path, "-m", _MODULES[engine], *flags(settings)]
+    return [*_isolated(python), "-m", _MODULES[engine], *flags(settings)]
 
 
 def environment(model_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -64,7 +64,9 @@ def environment(model_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
     planned = {name: _relocated(value, model_dir) for name, value in env.items() if not name.startswith(_PREFIX)}
     # vLLM's processes find each other at VLLM_HOST_IP, by default an address that the network can reach.
     loopback = {"VLLM_HOST_IP": HOST} | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
-    return {**loopback, **os.environ, **planned, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+    # By default vLLM reports the model's architecture and the machine to its makers (vllm/usage/usage_lib.py).
+    defaults = loopback | {"VLLM_NO_USAGE_STATS": "1"}
+    return {**defaults, **os.environ, **planned, **_SAFE_PATH, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
 
 
 def flags(settings: Mapping[str, str]) -> list[str]:
@@ -74,6 +76,17 @@ def flags(settings: Mapping[str, str]) -> list[str]:
         if value.lower() != "false":
             line += ["--" + name.lower().replace("_", "-"), *_values(value)]
     return line
+
+
+def _isolated(python: str) -> list[str]:
+    """The start of a command line for a Python that ignores what this one was told to ignore."""
+    wanted = {
+        "-P": python == sys.executable,
+        "-s": sys.flags.no_user_site,
+        "-E": sys.flags.ignore_environment,
+        "-u": sys.flags.ignore_environment,  # in place of PYTHONUNBUFFERED
+    }
+    return [python, *(flag for flag, is_set in wanted.items() if is_set)]
 
 
 def _values(value: str) -> list[str]:
@@ -142,8 +155,9 @@ def _has_vllm(python: str) -> bool:
 
 def _ask(python: str, code: str) -> str:
     """The last line that the code prints, or nothing if it cannot run."""
+    command = [*_isolated(python), "-c", code]
     try:
-        done = subprocess.run([python, "-c", code], stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(command, env=os.environ | _SAFE_PATH, stdin=subprocess.DEVNULL, capture_output=True)
     except OSError:
         return ""
     return done.stdout.decode(errors="replace").strip().rpartition("\n")[2]

@@ -16,6 +16,7 @@ from firstping.local.text import Transcript, spelling
 _ROWS_AT_ONCE = 128  # a whole prompt's float32 log-probabilities can take gigabytes
 _LOWEST_LOGPROB = -9999.0  # JSON has no infinity
 _LOWEST_TEMPERATURE = 0.01
+_MOST_PENALTY = 1e30  # beyond it, and below its inverse, logits overflow float32
 _CACHE_NAMES = ("cache", "past_key_values")  # transformers renamed it during version 5
 
 Cache = dict[str, Any]
@@ -99,7 +100,9 @@ def _choose(logits: Any, sampling: Sampling, ids: list[int], prompt_length: int,
     chances, tokens = chances.topk(sampling.top_k if 0 < sampling.top_k < len(chances) else len(chances))
     chances = chances[chances >= sampling.min_p * chances[0]]
     if sampling.top_p < 1:
-        chances = chances[chances.cumsum(-1) - chances < sampling.top_p * chances.sum()]
+        kept = chances.cumsum(-1) - chances < sampling.top_p * chances.sum()
+        kept[0] = True  # a tiny top_p rounds to 0
+        chances = chances[kept]
     return int(tokens[torch.multinomial(chances, 1, generator=dice)])
 
 
@@ -109,7 +112,7 @@ def _penalized(logits: Any, sampling: Sampling, ids: list[int], prompt_length: i
     def counts(tokens: list[int]) -> Any:
         return torch.tensor(tokens, dtype=torch.long).bincount(minlength=len(logits))[: len(logits)]
 
-    if (penalty := sampling.repetition_penalty) != 1:
+    if (penalty := min(max(sampling.repetition_penalty, 1 / _MOST_PENALTY), _MOST_PENALTY)) != 1:
         lowered = torch.where(logits > 0, logits / penalty, logits * penalty)
         logits = torch.where(counts(ids) > 0, lowered, logits)
     if sampling.frequency_penalty or sampling.presence_penalty:

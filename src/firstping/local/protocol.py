@@ -5,12 +5,14 @@ so that a client that works here works on the endpoint.
 """
 
 import json
+import math
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
 MAX_LOGPROBS = 20
+_MAX_CHOICES = 16384  # VLLM_MAX_N_SEQUENCES
 TokenId = Annotated[int, Meta(ge=0)]
 
 _NO_HANDLER = (
@@ -150,6 +152,7 @@ def sampling(request: Request, defaults: Sampling) -> Sampling:
         ("top_p", 0 < chosen.top_p <= 1, "in (0, 1]"),
         ("top_k", chosen.top_k >= -1, "0 (disable), or at least 1"),
         ("min_p", 0 <= chosen.min_p <= 1, "in [0, 1]"),
+        ("repetition_penalty", math.isfinite(chosen.repetition_penalty), "a finite number"),
         ("repetition_penalty", chosen.repetition_penalty > 0, "greater than zero"),
         ("presence_penalty", -2 <= chosen.presence_penalty <= 2, "in [-2, 2]"),
         ("frequency_penalty", -2 <= chosen.frequency_penalty <= 2, "in [-2, 2]"),
@@ -183,6 +186,8 @@ def _typed(body: dict[str, Any]) -> Request:
 def _check(request: Request) -> None:
     if request.n < 1:
         raise Rejected(f"n must be at least 1, got {request.n}.")
+    if request.n > _MAX_CHOICES:
+        raise Rejected(f"n must be at most {_MAX_CHOICES}, got {request.n}.")
     if "" in request.stop_strings:
         raise Rejected("stop cannot contain an empty string.")
     if request.stream_options and not request.stream:
