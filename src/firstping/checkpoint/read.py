@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from firstping.checkpoint.chat import inline_templates
 from firstping.checkpoint.model import Adapter, Checkpoint, Json
-from firstping.checkpoint.slips import misnamed, mistyped, renaming
+from firstping.checkpoint.slips import broken_links, misnamed, mistyped, renaming
 from firstping.checkpoint.text import read_json, read_text
 from firstping.checkpoint.weights import read_files, read_weights
 from firstping.errors import FirstpingError, refusal
@@ -52,6 +52,7 @@ def read_checkpoint(source: Source) -> Checkpoint:
         )
 
     defects += misnamed(source)
+    defects += broken_links(source)
     defects += mistyped(config, source.locate("config.json"))
     defects += mistyped(generation_config, source.locate("generation_config.json"))
 
@@ -96,7 +97,7 @@ def find_checkpoint(source: Source) -> Checkpoint:
 
 def model_folders(source: Source) -> list[str]:
     """The folders that hold a config and weights, with checkpoint-9 before checkpoint-10. The top is ""."""
-    paths = [name.rpartition("/") for name in source.files]
+    paths = [name.rpartition("/") for name in source.files if "/._" not in f"/{name}"]
     configured = {folder for folder, _, name in paths if name in _CONFIGS}
     weighted = {
         f for f, _, name in paths if name.endswith(".safetensors") or ("model" in name and name.endswith(".bin"))

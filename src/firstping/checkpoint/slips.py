@@ -1,7 +1,9 @@
 """What copying or editing by hand does to a checkpoint's files, and a container would not forgive."""
 
+import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from firstping.checkpoint.config import text_config
 from firstping.checkpoint.model import Json
@@ -53,6 +55,16 @@ def misnamed(source: Source) -> Iterator[Finding]:
             severity: Severity = "error" if name in lowered else "warning"
             message = f"a file has almost the name {name}, and is not read"
             yield Finding("config-invalid", severity, message, fix, source.uri)
+
+
+def broken_links(source: Source) -> Iterator[Finding]:
+    """A copy of a folder of links, such as the Hub's cache, can lose their targets."""
+    for name in _PASSED_OVER:
+        # Unlike Path's, this test does not raise for a URI that is no possible path.
+        if name not in source.files and os.path.islink(place := source.locate(name)):  # noqa: PTH114
+            message = f"{name} is a link to {Path(place).readlink()}, and there is no file there"
+            fix = "copy the folder again with `cp -RL`, which follows links, or remove the link to go on without it"
+            yield Finding("config-invalid", "error", message, fix, place)
 
 
 def mistyped(config: Json, location: str) -> Iterator[Finding]:
