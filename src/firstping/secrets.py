@@ -2,20 +2,51 @@
 
 import os
 import re
+from functools import lru_cache
 
 HIDDEN = "<hidden>"
 
 _SHORTEST_SECRET = 12
+"""A shorter value may be a common word, so it is hidden only beside its name, and needs a name that leaves no doubt."""
 _SECRET_NAME = re.compile(
     r"(?i:(?:^|[_.-])(?:TOKEN|SECRET|PASSW(?:OR)?D|CREDENTIALS?|(?:API|ACCESS)[_-]?KEY)(?:_|$))"
     r"|(?<!KMS)(?<!GPG)(?<!PUBLIC)(?<!S3)(?<!OBJECT)(?<!CACHE)_KEY$"
 )
+# These four are searched in a name as `_words` spells it.
+_SURELY_SECRET = re.compile(
+    r"(?:PASSW(?:OR)?D|PASSPHRASE|_SECRET|_CREDENTIALS?|_(?:API|ACCESS|PRIVATE|SECRET)_?KEY|\w_PWD)_"
+    r"|_(?:HF|HUB|AUTH|ACCESS|API|BEARER|SESSION|GITHUB)_?TOKEN_|_TOKEN_$"
+    r"|_(?:DB|DATABASE|USER|ADMIN|ROOT|SMTP|MAIL|PROXY|REDIS|MYSQL|POSTGRES)_PASS_"
+)
+_ABOUT_A_SECRET = re.compile(
+    r"_(?:NAME|ID|HEADER|TYPE|LEN|LENGTH|LIMIT|TTL|TIMEOUT|EXPIRY|SECONDS|DAYS|POLICY|ROTATION|SOURCE|PROVIDER"
+    r"|MANAGER|REGION|VERSION|URL|URI|ENV|VAR|REQUIRED|ENABLED)_$"
+    r"|_(?:USE|ADD|SKIP|ENABLE|DISABLE|REQUIRE|HAS|NO)_"
+)
+_ORDINARY_KEY = re.compile(
+    r"_(?:INPUTS?|OUTPUTS?|TEXT|PROMPT|CONTENT|MESSAGES?|ROLE|LABEL|RESPONSE|RESULT|DATA|JSON|CONFIG|MODEL|TEMPLATE"
+    r"|ID|SORT|HASH|PARTITION|PRIMARY|FOREIGN|ROUTING|GROUP|INDEX|METRIC|TAG|PROJECT)_KEY_$"
+)
+_MODELS_TOKEN = re.compile(
+    r"_(?:BOS|EOS|EOT|EOD|PAD|UNK|SEP|CLS|MASK|START|END|STOP|SPECIAL|IMAGE|VIDEO|AUDIO|THINK|TURN|PREFIX|SUFFIX"
+    r"|MIDDLE|FIRST|LAST|PER|NUM|(?:MAX|MIN)(?:_NEW|_INPUT|_OUTPUT|_TOTAL)?)_TOKEN_"
+)
+_NO_VALUE = ("", "true", "false", "yes", "no", "on", "off", "none", "null")
 _NAMES_A_PLACE = ("_FILE", "_PATH", "_DIR", "_ARN")
 _SPECIAL_TOKEN = re.compile(r"<\S*>|\[\w+\]")
-_KEY = (
-    r"\bhf_(?:oauth_|jwt_)?[A-Za-z0-9]{20,}(?:\.[\w-]{20,})*|\bapi_org_[A-Za-z]{20,}|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
-    r"|\bsk-[\w-]{20,}|\b(?:gh[pousr]|github_pat)_\w{30,}|\bglpat-[\w-]{20,}|sagemaker-api-key-\S+"
-)
+_KEY_STARTS = {
+    "hf_": r"(?:oauth_|jwt_)?[A-Za-z0-9]{20,}(?:\.[\w-]{20,})*",
+    "api_org_": r"[A-Za-z]{20,}",
+    "A": r"[KS]IA[A-Z0-9]{16}\b",
+    "sk-": r"[\w-]{20,}",
+    "gh": r"[pousr]_\w{30,}",
+    "github_pat_": r"\w{30,}",
+    "glpat-": r"[\w-]{20,}",
+    "sagemaker-api-key-": r"\S+",
+}
+# The word boundary is tested after the literal start, which `re` then finds many times faster in a large file.
+_KEYS = [rf"{start}(?<!\w{start}){rest}" for start, rest in _KEY_STARTS.items()]
+_KEY = "|".join(_KEYS)
 _IN_URL = (
     r"(?<=://)(?:[^/\s:@\"']*:[^/\s\"']+|[\w-]{20,})(?=@)"
     r"|(?:(?<=Signature=)|(?<=Security-Token=)|(?<=[?&]sig=)|(?<=[?&]token=))[\w%.~+/-]+"
@@ -27,6 +58,10 @@ _ASSIGNED = re.compile(
     r"(?<![\w:/])(?P<name>\w{0,60}(?i:token|secret|passw(?:or)?d|key))[\"']?\]? ?[=:] ?[\"']?"
     rf"(?P<value>(?=[\w+/=!@$%^*~-]{{0,200}}\d)[\w+/=!@$%^*~.-]{{{_SHORTEST_SECRET},}})"
 )
+_VARIABLE = re.compile(
+    r"(?<![\w:/])(?P<name>[A-Z][A-Z0-9_]{2,60})(?:=[\"']?|[\"']\]? ?[=:] ?[\"'])"
+    r"(?P<value>\w[\w+/=!@$%^*~-]*+)(?![(\[]|\.\w)"  # but not code, such as os.environ
+)
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -36,12 +71,17 @@ def is_secret(name: str, value: str) -> bool:
 
 def redacted(text: str) -> str:
     """Without anything that is shaped or named like a key, nor the value of a secret in this process's environment."""
-    return _ASSIGNED.sub(_hide_value, _without(_SECRET_VALUE, text))
+    return _VARIABLE.sub(_hide_value, _ASSIGNED.sub(_hide_value, _without(_SECRET_VALUE, text)))
 
 
 def without_keys(text: str) -> str:
     """For what ships, where a wrong guess would change the model: only a known key, or one of an issuer's shape."""
     return _without(re.compile(_KEY), text)
+
+
+def vocabulary_holds_key(text: str) -> bool:
+    """As `without_keys` judges, except for a known secret of letters alone, which may be one of its words."""
+    return any(not value.isalpha() for value in _known_in(text)) or any(re.search(key, text) for key in _KEYS)
 
 
 def is_special_token(value: str) -> bool:
@@ -54,23 +94,38 @@ def without_url_credentials(text: str) -> str:
 
 
 def _without(shapes: re.Pattern[str], text: str) -> str:
-    variables = ((name, value.strip()) for name, value in os.environ.items())
-    known = (value for name, value in variables if value in text and _is_named_so(name, value))
-    for value in sorted(known, key=len, reverse=True):  # one may be the start of another
+    for value in sorted(_known_in(text), key=len, reverse=True):  # one may be the start of another
         text = text.replace(value, HIDDEN)
     return shapes.sub(HIDDEN, text)
 
 
+def _known_in(text: str) -> list[str]:
+    """The secrets of this process's environment that the text holds."""
+    variables = ((name, value.strip()) for name, value in os.environ.items())
+    long = ((name, value) for name, value in variables if _SHORTEST_SECRET <= len(value) <= len(text))
+    return [value for name, value in long if _is_named_so(name, value) and value in text]
+
+
 def _hide_value(assignment: re.Match[str]) -> str:
     name, value = assignment.group("name", "value")
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)  # as in SecretAccessKey
-    return assignment[0].removesuffix(value) + HIDDEN if _is_named_so(words, value) else assignment[0]
+    return assignment[0].removesuffix(value) + HIDDEN if _is_named_so(name, value) else assignment[0]
 
 
+@lru_cache(maxsize=1024)  # the whole environment is judged for every line that is shown
 def _is_named_so(name: str, value: str) -> bool:
-    return (
-        len(value) >= _SHORTEST_SECRET
-        and bool(_SECRET_NAME.search(name))
-        and not name.upper().endswith(_NAMES_A_PLACE)
-        and not is_special_token(value)
-    )
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)  # as in SecretAccessKey
+    words = _words(name)
+    if name.upper().endswith(_NAMES_A_PLACE) or _MODELS_TOKEN.search(words):
+        return False
+    if value.strip().lower() in _NO_VALUE or is_special_token(value):
+        return False
+    may_be = bool(_SECRET_NAME.search(name))
+    if may_be and len(value) >= _SHORTEST_SECRET:
+        return True
+    is_key = may_be and name.endswith("_KEY") and not _ORDINARY_KEY.search(words)
+    return (is_key or bool(_SURELY_SECRET.search(words))) and not _ABOUT_A_SECRET.search(words)
+
+
+def _words(name: str) -> str:
+    """In capitals, with an underscore on both sides of every word."""
+    return re.sub(r"[\W_]+", "_", f"_{name}_").upper()

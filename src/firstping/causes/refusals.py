@@ -56,7 +56,7 @@ _PAGES = {
     "network": ("The Hub or AWS could not be reached.", "Run the same command again: it resumes."),
     "not-confirmed": ("firstping asks before it spends or deletes, and had no yes.", "Answer yes, or pass --yes."),
     "offline": ("The work needs the Hub or AWS, which may not be called.", "Drop --offline, or download it first."),
-    "secret-in-file": ("A template, code or a probe holds a token or key.", "Take it out, and revoke it."),
+    "secret-in-file": ("A template, a tokenizer, code or a probe holds a token or key.", "Take it out, and revoke it."),
     "output-exists": ("The output is in use.", "Choose another, or replace an earlier build with --overwrite."),
     "pickle-unsafe": (
         "A .bin file names Python objects other than tensors, and loading those could run code.",

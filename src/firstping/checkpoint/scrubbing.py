@@ -1,12 +1,14 @@
-"""Takes secrets out of the configs that ship, and refuses one in a file that cannot be changed."""
+"""Takes secrets out of the configs and licences that ship, and refuses one in a file that cannot be changed."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from typing import Any
 
+from firstping.checkpoint.companions import license_files
 from firstping.checkpoint.model import Json
-from firstping.checkpoint.text import json_file, read_json
-from firstping.errors import refusal
-from firstping.secrets import is_special_token, without_keys, without_url_credentials
+from firstping.checkpoint.text import MOST_TEXT_BYTES, json_file, read_json
+from firstping.errors import FirstpingError, refusal
+from firstping.secrets import is_special_token, vocabulary_holds_key, without_keys, without_url_credentials
 from firstping.storage.files import File, MemoryFile
 
 # Narrower than a variable's name, since `eos_token` and `image_token` are the model's own.
@@ -16,6 +18,7 @@ _CREDENTIAL = re.compile(
     re.IGNORECASE,
 )
 _CONFIG = re.compile(r"(?:\w+_)?config\.json|special_tokens_map\.json|chat_template\.json")
+_UTF16 = {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}
 _MODEL_INPUT = ("chat_template", "added_tokens_decoder")
 
 
@@ -29,7 +32,9 @@ def scrubbed(config: Json) -> dict[str, Any]:
 
 
 def scrubbed_file(name: str, file: File) -> File:
-    """The very same file, unless it is a config that holds a secret."""
+    """The very same file, unless it is a config or a licence that holds a secret."""
+    if license_files({name: file}):
+        return _scrubbed_prose(file)
     if not _CONFIG.fullmatch(name):
         return file
     config = read_json(file)
@@ -40,12 +45,31 @@ def scrubbed_file(name: str, file: File) -> File:
 def require_no_key(text: str, location: str) -> None:
     """For a template, code or probes, which would do something else with the key cut out."""
     if without_keys(text) != text:
-        raise refusal(
-            "secret-in-file",
-            "this holds a token or key, and it would be stored in the artifact",
-            fix="take it out, and revoke it if the file was shared; the artifact holds the whole model and needs none",
-            location=location,
-        )
+        raise _holds_key(location)
+
+
+def require_no_key_in_vocabulary(file: File) -> None:
+    """For a tokenizer's files, which may be large or binary."""
+    if vocabulary_holds_key(file.read(0, MOST_TEXT_BYTES).decode("latin-1")):
+        raise _holds_key(file.location)
+
+
+def _holds_key(location: str) -> FirstpingError:
+    return refusal(
+        "secret-in-file",
+        "this holds a token or key, and it would be stored in the artifact",
+        fix="take it out, and revoke it if the file was shared; the artifact holds the whole model and needs none",
+        location=location,
+    )
+
+
+def _scrubbed_prose(file: File) -> File:
+    """Every other byte stays as it is, whatever the encoding."""
+    content = file.read(0, MOST_TEXT_BYTES)
+    encoding = _UTF16.get(content[:2], "latin-1") if len(content) % 2 == 0 else "latin-1"
+    text = content.decode(encoding, "surrogatepass")
+    clean = without_url_credentials(without_keys(text))
+    return file if clean == text else MemoryFile(file.location, clean.encode(encoding, "surrogatepass"))
 
 
 def _scrubbed_value(value: object) -> object:

@@ -35,7 +35,7 @@ def record_files(inputs: Inputs, recipe: Recipe, probes: Sequence[OwnProbe], pro
     with (
         on_disk("the cache"),
         # Windows cannot delete weights that are still mapped.
-        tempfile.TemporaryDirectory(dir=cache.folder_for("scratch"), ignore_cleanup_errors=True) as name,
+        tempfile.TemporaryDirectory(dir=cache.writable_folder("scratch"), ignore_cleanup_errors=True) as name,
     ):
         scratch = Path(name).absolute()
         own_folder = _laid_out(own, scratch / "own", progress, as_adapter=own.adapter is not None)

@@ -134,7 +134,8 @@ class _Unpacker:
         elsewhere = "set FIRSTPING_CACHE to a folder on a larger disk, for the archive to be unpacked in"
         require_room(self._folder, size_bytes, location=f"{self._packed.location}/{self._name}", otherwise=elsewhere)
         digest = sha256()
-        with (self._folder / blob_name).open("wb") as stream:
+        (path := self._folder / blob_name).touch(0o600)  # the archive may have been private, and may hold a token
+        with path.open("wb") as stream:
             while chunk := content.read(READ_BYTES):
                 digest.update(chunk)
                 stream.write(chunk)

@@ -13,7 +13,7 @@ from firstping.checkpoint.companions import (
 )
 from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.names import embedding_name
-from firstping.checkpoint.scrubbing import require_no_key, scrubbed_file
+from firstping.checkpoint.scrubbing import require_no_key, require_no_key_in_vocabulary, scrubbed_file
 from firstping.checkpoint.text import read_text
 from firstping.checkpoint.tokenizer import Tokenizer
 from firstping.checkpoint.weights import INDEXES
@@ -60,6 +60,8 @@ def _require_no_keys(model: Checkpoint, templated: Checkpoint) -> None:
     for name, file in model.files.items():
         if name.endswith((".py", ".jinja", "chat_template.json")):
             require_no_key(read_text(file), file.location)
+        else:
+            require_no_key_in_vocabulary(file)
     for template in inline_templates(model.tokenizer_config).values():
         require_no_key(template, templated.source.locate("tokenizer_config.json"))
 

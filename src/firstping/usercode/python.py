@@ -189,6 +189,6 @@ def _shown(line: str) -> str:
     line = line.strip()
     for name, value in _NAMED_STRING.findall(line[: 2 * _MOST_LINE_CHARS]):
         if is_secret(name, value):
-            line = line.replace(value, HIDDEN)
+            line = re.sub(rf"""(?<=["']){re.escape(value)}""", HIDDEN, line)  # a short one may be part of a word too
     line = redacted(line)
     return line if len(line) <= _MOST_LINE_CHARS else line[:_MOST_LINE_CHARS] + "..."
