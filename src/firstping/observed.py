@@ -63,6 +63,11 @@ class Status(Report, frozen=True, kw_only=True):
     verdict: Verdict | None = None
     image: str | None = None
     artifact: str | None = None
+    context: int | None = None
+    env: dict[str, str]
+    settings: dict[str, str]
+    """What the user chose, which an update keeps."""
+    temporary_endpoint: Running | None = None
     components: tuple[Component, ...] = ()
     scaling: Scaling | None = None
     """Of an endpoint that firstping made."""

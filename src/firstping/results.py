@@ -3,13 +3,14 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from firstping.checkpoint.cost import Quantization
 from firstping.checkpoint.scheme import Kind, Scheme
 from firstping.findings import Report
 from firstping.memory import Memory
 from firstping.placement import Placement
+from firstping.stack.settings import Difference
 from firstping.stack.setup import Scaling, Setup
 from firstping.stack.tags import Verdict
 
@@ -99,9 +100,19 @@ class Plan(Report, frozen=True, kw_only=True):
 
     @property
     def placement(self) -> Placement:
-        shared = {field: getattr(self, field) for field in Placement.__struct_fields__}
+        shared = {name: getattr(self, name) for name in Placement.__struct_fields__}
         shared["fallbacks"] = tuple(each.instance for each in self.fallbacks)
         return Placement(**shared)
+
+
+class TrialRun(Struct, frozen=True, kw_only=True):
+    """What verifying on a temporary endpoint adds to an update."""
+
+    longest_start_s: int
+    """The plan's timeouts. A wait for capacity comes on top."""
+    most_usd: float | None
+    expires: bool
+    """Whether AWS deletes it by itself, should firstping be killed."""
 
 
 class Proposal(Report, frozen=True, kw_only=True):
@@ -112,6 +123,10 @@ class Proposal(Report, frozen=True, kw_only=True):
     change: Change
     replaces: str | None
     """What the endpoint serves now."""
+    differences: tuple[Difference, ...] = ()
+    kept: dict[str, str] = field(default_factory=dict)
+    """The settings that come from the last deployment."""
+    trial: TrialRun | None = None
     role: str
     artifact: str
     plan: Plan
@@ -176,6 +191,8 @@ class Verified(Report, frozen=True, kw_only=True):
     quantized: Kind | None = None
     """The scheme of the served weights, or the nearest one."""
     requests: int = 0
+    interrupted: bool = False
+    """Whether a request failed before all was asked, so that `unverified` says nothing about the model."""
     figures: Figures | None = None
     answers: Answers | None = None
 
@@ -215,6 +232,9 @@ class Deployed(Report, frozen=True, kw_only=True):
     delete_command: str | None = None
     change: Change = "created"
     """After `reverted`, the reply and the verdict are of the model that was not kept."""
+    differences: tuple[Difference, ...] = ()
+    kept: dict[str, str] = field(default_factory=dict)
+    """The settings that came from the last deployment."""
     previous: str | None = None
     """The release that `rollback` returns to."""
     component: str | None = None

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from firstping import Progress, deploy
 from firstping.aws import Aws
 from firstping.hosting import patience
 from firstping.local import launch
@@ -102,3 +103,52 @@ def bot(standin, quick, models):
         writes=lambda: [call.operation for call in standin.calls if not call.operation.startswith(READS)],
     )
     assert standin.violations == []
+
+
+@pytest.fixture
+def real(standin, quick, saved, engine):
+    """Deploys models that really run, and so have a verdict."""
+    yield lambda source, *options: firstping(
+        *("deploy", source, "--name", "bot", "--role", standin.role, "--yes", "--json", "--dtype", "float32"),
+        *(["--base", saved.base] if source == saved.adapter else []),
+        *options,
+    )
+    assert standin.violations == []
+
+
+@pytest.fixture
+def abandon_trial(models):
+    """Updates `bot`, and presses Ctrl-C twice once the temporary endpoint exists. Returns what was said to be left."""
+
+    class Impatient(Progress):
+        def say(self, text):
+            if text.startswith(("Created endpoint bot-trial", "Deleting the temporary")):
+                raise KeyboardInterrupt
+
+    def abandon(model):
+        with pytest.raises(KeyboardInterrupt) as stopped:
+            deploy(models[model], name="bot", yes=True, verify_first=True, progress=Impatient())
+        return str(stopped.value)
+
+    return abandon
+
+
+@pytest.fixture
+def private(standin):
+    """A VPC, a key and a bucket, and the options that use them."""
+    ec2, bucket = standin.backstage("ec2"), "private-models"
+    vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
+    made = (
+        ec2.create_subnet(VpcId=vpc, CidrBlock=f"10.0.{at}.0/24", AvailabilityZone=f"us-east-1{zone}")
+        for at, zone in enumerate("ab")
+    )
+    subnets = [each["Subnet"]["SubnetId"] for each in made]
+    group = ec2.create_security_group(GroupName="g", Description="g", VpcId=vpc)["GroupId"]
+    (table,) = ec2.describe_route_tables(Filters=[{"Name": "vpc-id", "Values": [vpc]}])["RouteTables"]
+    gateway = {"ServiceName": "com.amazonaws.us-east-1.s3", "VpcEndpointType": "Gateway"}
+    ec2.create_vpc_endpoint(VpcId=vpc, RouteTableIds=[table["RouteTableId"]], **gateway)
+    key = standin.backstage("kms").create_key()["KeyMetadata"]["Arn"]
+    standin.backstage("s3").create_bucket(Bucket=bucket)
+    options = ["--subnet", ",".join(subnets), "--security-group", group, "--network-isolation"]
+    options += ["--kms-key", key, "--bucket", bucket]
+    return SimpleNamespace(subnets=subnets, group=group, key=key, bucket=bucket, options=options)

@@ -1,8 +1,11 @@
 """Updating an endpoint in place, and rolling it back."""
 
+import re
+
 import pytest
 
 import firstping as library
+from tests.cli.meddling import Meddler
 from tests.command import firstping
 from tests.hosting.deployments import PLACEMENT
 from tests.standin import by_hand
@@ -15,28 +18,6 @@ QUESTION = "the quick brown fox"
 either_form = pytest.mark.parametrize("form", [[], ["--min-instances", 0]], ids=["plain", "component"])
 
 
-class Meddler(library.Progress):
-    """Runs `action` once, when deploy says something that begins with `cue`."""
-
-    def __init__(self, cue, action):
-        self.cue, self.action, self.result = cue, action, None
-
-    def say(self, text):
-        if self.cue and text.startswith(self.cue):
-            self.cue, self.result = None, self.action()
-
-
-@pytest.fixture
-def real(standin, quick, saved, engine):
-    """Deploys models that really run, and so have a verdict."""
-    yield lambda source, *options: firstping(
-        *("deploy", source, "--name", "bot", "--role", standin.role, "--yes", "--json", "--dtype", "float32"),
-        *(["--base", saved.base] if source == saved.adapter else []),
-        *options,
-    )
-    assert standin.violations == []
-
-
 def answer():
     return firstping("invoke", "bot", QUESTION, "--max-tokens", 6, "--json").json["reply"]
 
@@ -46,7 +27,6 @@ def test_the_base_is_updated_to_the_fine_tune_and_rolled_back(standin, real, sav
     as_base = answer()
     updated = real(saved.adapter)
     assert (updated.status, updated.json["change"], updated.json["verdict"]) == (0, "updated", "match")
-    assert "traffic moves to the new model before its verdict" in updated.words
     as_trained = answer()
     assert as_trained != as_base
 
@@ -62,8 +42,9 @@ def test_a_mismatch_returns_to_the_old_model(standin, real, saved, engine, form)
     as_trained = answer()
     serve_base_once = iter([trained().base])
     engine.next_instead = lambda: next(serve_base_once, None)
-    wrong = real(saved.adapter, *form, "--env", "ANOTHER=release")
+    wrong = real(saved.adapter, *form, "--env", "ANOTHER=release", "--no-verify-first")
     assert (wrong.status, wrong.json["verdict"], wrong.json["change"]) == (1, "mismatch", "reverted")
+    assert "traffic moves to the new model before its verdict" in wrong.words
     assert answer() == as_trained
     assert sum(each.startswith("model/") for each in standin.resources()) == 1
     assert firstping("status", "bot", "--json").json["verdict"] == "match"
@@ -81,14 +62,9 @@ def test_verifying_first_moves_traffic_only_to_a_model_that_passed(standin, real
     assert [each for each in standin.resources() if each.startswith("endpoint/")] == ["endpoint/bot"]
 
 
-def test_delete_removes_a_temporary_endpoint_that_ctrl_c_left(standin, bot, models):
-    def interrupt():
-        raise KeyboardInterrupt
-
+def test_delete_removes_a_temporary_endpoint_that_was_left(standin, bot, abandon_trial):
     bot.deploy("one")
-    with pytest.raises(KeyboardInterrupt, match=r"endpoint bot-trial-\w+ .*billed"):
-        meddler = Meddler("Created endpoint bot-trial", interrupt)
-        library.deploy(models["two"], name="bot", role=standin.role, yes=True, verify_first=True, progress=meddler)
+    assert re.search(r"endpoint bot-trial-\w+ .*billed", abandon_trial("two"))
     assert firstping("delete", "bot", "--yes").status == 0
     assert standin.resources() == bot.stored() == []
 
@@ -166,7 +142,6 @@ def test_rollback_needs_an_earlier_release_and_asks_if_that_costs_more(standin, 
     ("before", "after"),
     [
         ([], ["--min-instances", 0]),
-        (["--min-instances", 0], []),
         (["--min-instances", 0], ["--min-instances", 0, "--instance", "ml.g6e.xlarge"]),
         (["--min-instances", 0], ["--min-instances", 0, "--network-isolation"]),
     ],
@@ -175,11 +150,6 @@ def test_what_sagemaker_cannot_do_in_place_is_refused(standin, bot, before, afte
     bot.deploy("one", *before)
     standin.calls.clear()
     assert (bot.deploy("two", *after).causes, bot.writes()) == (["update-impossible"], [])
-
-
-def test_an_update_that_drops_isolation_or_scaling_says_so(bot):
-    bot.deploy("one", "--network-isolation", "--max-instances", 2)
-    assert "its network isolation (--network-isolation) and its autoscaling" in bot.deploy("two").words
 
 
 def test_someone_elses_endpoint_is_updated_only_when_taken_over_and_can_be_handed_back(standin, bot, models):
@@ -239,9 +209,9 @@ def interrupted(standin, source, cue, **options):
 
 
 @pytest.mark.parametrize("options", [[], ["--verify-first"]])
-def test_the_next_update_removes_a_temporary_endpoint_that_was_left(standin, bot, models, options):
+def test_the_next_update_removes_a_temporary_endpoint_that_was_left(bot, abandon_trial, options):
     bot.deploy("one")
-    interrupted(standin, models["two"], "Created endpoint bot-trial", verify_first=True)
+    abandon_trial("two")
     assert (bot.deploy("three", *options).status, bot.count("endpoint")) == (0, 1)
 
 

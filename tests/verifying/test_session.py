@@ -7,7 +7,7 @@ import pytest
 from msgspec import structs
 
 import firstping
-from firstping.api.verify import context_of
+from firstping.containers.families import context_of
 from firstping.facts.images import parse_image
 from firstping.memory.scoring import most_scored_tokens
 from tests.verifying.serving import said, tgi, trained, verified, vllm

@@ -3,33 +3,32 @@
 import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from pathlib import Path
 
 from firstping.api.arguments import (
     Place,
     access_for,
+    as_env,
+    checked,
+    listed,
     load_fingerprint,
     place,
     recipe_from,
     remote_from,
-    require_16_bits,
-    setup_from,
-    wishes_from,
 )
-from firstping.api.deploying.drafting import Order
 from firstping.api.deploying.on_sagemaker import deploy_sagemaker
 from firstping.api.deploying.on_this_machine import Local, deploy_local
+from firstping.api.deploying.ordering import Request, standing_alone, unpacked
 from firstping.api.endpoint import Endpoint
 from firstping.building.inputs import open_inputs
 from firstping.checkpoint.scheme import Kind
 from firstping.errors import misuse
 from firstping.fingerprints import Fingerprint
-from firstping.hosting.account.identity import resolve
 from firstping.local import launch
 from firstping.planning.wishes import fallback_from
 from firstping.progress import Progress
 from firstping.stack.durations import duration
 from firstping.stack.names import endpoint_name
+from firstping.stack.settings import Settings, keys_to_drop
 from firstping.transforms.dtype import DTypeChoice
 from firstping.transforms.recipe import TrainedOn
 
@@ -38,7 +37,7 @@ def deploy(
     source: Place,
     *,
     base: Place | None = None,
-    dtype: DTypeChoice = "auto",
+    dtype: DTypeChoice | None = None,
     quantize: Kind | None = None,
     trained_on: TrainedOn | None = None,
     chat_template: Place | None = None,
@@ -58,7 +57,7 @@ def deploy(
     expires: str | None = None,
     subnet: str | Sequence[str] = (),
     security_group: str | Sequence[str] = (),
-    network_isolation: bool = False,
+    network_isolation: bool | None = None,
     kms_key: str | None = None,
     tag: Mapping[str, object] | None = None,
     remote: bool = False,
@@ -69,7 +68,9 @@ def deploy(
     role: str | None = None,
     create_role: bool = False,
     bucket: str | None = None,
-    verify_first: bool = False,
+    drop: str | Sequence[str] = (),
+    verify_first: bool | None = None,
+    require_match: bool = False,
     take_over: bool = False,
     yes: bool = False,
     prompt: str | None = None,
@@ -84,37 +85,45 @@ def deploy(
 ) -> Endpoint:
     """Build `source`, serve it on SageMaker, and ask it `prompt`. It asks before spending, unless `yes`.
 
-    An endpoint of that `name` is updated in place, and returns to its old model if the new one is wrong.
+    An endpoint of that `name` is updated in place. It keeps each setting that was chosen for it before, unless the
+    setting is given anew or named in `drop`, as in `drop=["subnet"]`. Where there is a fingerprint, the new model is
+    verified on a temporary endpoint before it gets traffic; `verify_first` forces that or turns it off.
+    With `require_match`, the verdict `unverified` is a failure too.
+
     With `local` it serves on this machine, in the background, until the endpoint's `delete` or the end
     of this process.
     """
-    source = os.fspath(source)
-    recipe = recipe_from(chat_template, stop, dtype=dtype, trained_on=trained_on)
-    wishes = wishes_from(
-        env,
-        allow,
-        image=image,
-        instance=instance,
-        ami=ami,
-        context=context,
-        concurrency=concurrency,
-        quantize=quantize,
-        fallback=fallback_from(fallback),
-    )
-    require_16_bits(recipe, wishes)
-    setup = setup_from(
+    source, dropped = os.fspath(source), keys_to_drop(listed(drop))
+    settings = checked(
+        Settings,
+        role=role,
+        bucket=bucket,
+        subnet=sorted(set(listed(subnet))) or None,
+        security_group=sorted(set(listed(security_group))) or None,
+        network_isolation=network_isolation,
+        kms_key=kms_key,
+        tag=as_env(tag) or None,
         min_instances=min_instances,
         max_instances=max_instances,
         scale_at=scale_at,
-        subnet=subnet,
-        security_group=security_group,
-        network_isolation=network_isolation,
-        kms_key=kms_key,
-        tag=tag,
+        image=image,
+        instance=instance,
+        fallback=fallback_from(fallback),
+        ami=ami,
+        env=as_env(env) or None,
+        context=context,
+        concurrency=concurrency,
+        dtype=dtype,
+        quantize=quantize,
+        trained_on=trained_on,
+        chat_template=recipe_from(chat_template, ()).chat_template,
+        stop=[stop] if isinstance(stop, str) else stop or None,
     )
+    recipe, wishes, _ = unpacked(standing_alone(settings), allow)
     elsewhere = remote_from(remote, workers, worker_instance, hub_secret)
+    expires = "never" if expires is None and "expires" in dropped else expires
     lifetime = None if expires is None else timedelta() if str(expires).lower() == "never" else duration(expires)
-    name = endpoint_name(name, str(Path(source).resolve()) if Path(source).name in ("", "..") else source)
+    name = name if name is None else endpoint_name(name, source)
     access = access_for(region, profile, offline, progress)
     if local:
         launch.require(engine or "transformers", port)
@@ -126,22 +135,22 @@ def deploy(
     with access.progress.waiting(f"Reading {source}"):
         inputs = open_inputs(source, place(base), access, load_fingerprint(fingerprint) if fingerprint else None)
     if local:
-        server = Local(engine or "transformers", port, once)
+        server = Local(engine or "transformers", port, once, require_match)
         return deploy_local(inputs, recipe, wishes, prompt, server, access)
-    order = Order(
+    request = Request(
+        source=source,
         name=name,
         inputs=inputs,
-        recipe=recipe,
-        wishes=wishes,
-        setup=setup,
-        account=resolve(access.aws, role=role, bucket=bucket, create_role=create_role),
+        settings=settings,
+        dropped=dropped,
+        allow=allow,
         prompt=prompt,
-        minimum_given=min_instances is not None,
         expires=lifetime,
         remote=elsewhere,
         verify_first=verify_first,
+        require_match=require_match,
         take_over=take_over,
         create_role=create_role,
         yes=yes,
     )
-    return deploy_sagemaker(order, access)
+    return deploy_sagemaker(request, access)

@@ -36,6 +36,12 @@ from firstping.transforms.dtype import DTypeChoice
 from firstping.transforms.recipe import Recipe, TrainedOn
 
 ASSUMED_REGION = "us-east-1"
+_OWN_PROBES = Finding(
+    "private-probes",
+    "note",
+    "the fingerprint holds your own probes as text, and is uploaded with the model",
+    "to keep them on this machine, record another without probes, and pass that as --fingerprint",
+)
 
 
 def plan(
@@ -105,6 +111,8 @@ def plan_for(inputs: Inputs, recipe: Recipe, wishes: Wishes, region: str, market
     context = context_for(outcome.chosen.deployment.model, wishes.context)
     others = fallbacks(outcome.chosen, wishes, market)
     found = plan_of(outcome, region, context, savings(outcome, wishes, region, market), others)
+    if inputs.fingerprint and inputs.fingerprint.has_own_probes:
+        found = structs.replace(found, findings=(*found.findings, _OWN_PROBES))
     if market and isinstance(price := market.price(found.instance), Skipped):
         found = structs.replace(found, skipped=(*found.skipped, price))
     if wishes.quantize and not wishes.instance:

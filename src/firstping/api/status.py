@@ -1,27 +1,29 @@
 """The verb `status`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
 from firstping.api.invoke import schema_for
 from firstping.aws import Aws, explained
-from firstping.building.manifest import Manifest, read_manifest
 from firstping.display.audience import audience
 from firstping.findings import Finding, ranked
 from firstping.hosting.invoking.openai_route import base_url, speaks_openai
 from firstping.hosting.patience import patiently
+from firstping.hosting.releases.live import look
 from firstping.hosting.releases.scaling import registration
+from firstping.hosting.releases.settings import CurrentSettings, manifest_at, placement_in, read_settings
 from firstping.hosting.resources import Description, components, data_uris, find, missing, takes_components
 from firstping.hosting.watching.served import check_names, choose_component, container_of, main_component, model_of
 from firstping.hosting.watching.sighting import Reader, live_prices, sight
 from firstping.hosting.watching.traffic import traffic
-from firstping.observed import Component, Status, Traffic
+from firstping.observed import Component, Running, Status, Traffic
 from firstping.progress import Progress
+from firstping.stack.names import trial_name
 from firstping.stack.scaling import scaled
-from firstping.storage.output import MANIFEST
-from firstping.storage.s3 import S3Uri, find_object
+from firstping.stack.settings import in_words, without_secrets
+from firstping.words import hourly
 
 _BROKEN = ("Failed", "OutOfService", "UpdateRollbackFailed")
 
@@ -47,7 +49,8 @@ def status(
 
 def _status(reader: Reader, endpoint: Description, wanted: str | None) -> Status:
     aws, name = reader.aws, endpoint["EndpointName"]
-    seen = sight(reader, endpoint, live_prices(aws))
+    prices = live_prices(aws)
+    seen = sight(reader, endpoint, prices)
     config, plain = seen.config, bool(seen.config) and not takes_components(seen.config)
     hosted = [] if plain else reader.read("components", lambda: components(aws, name)) or []
     chosen = choose_component(aws, name, config, wanted) if wanted else main_component(hosted, name)
@@ -56,12 +59,13 @@ def _status(reader: Reader, endpoint: Description, wanted: str | None) -> Status
     model = reader.read("model", lambda: model_of(aws, config, chosen)) or {}
     container = container_of(endpoint, model, chosen)
     artifact = next(iter(data_uris(container)), None)
-    manifest = reader.read("origin", lambda: _manifest(aws, artifact))
+    manifest = reader.read("origin", lambda: manifest_at(aws, artifact))
     release = endpoint.get("EndpointConfigName") if plain else chosen.get("Specification", {}).get("ModelName")
     judged = label if label and (not release or label.release in ("", release)) else None
     access = model if plain else config
     schema = schema_for(container.get("Image"), container.get("Environment", {}))
     speaks = speaks_openai(schema, label.chat if label else None)
+    current = reader.read("settings", lambda: _settings(aws, name)) if label else None
     last_hour, last_day = _traffic(reader, endpoint, [chosen] if wanted else hosted, plain=plain)
     report = Status(
         endpoint=seen.running,
@@ -74,6 +78,10 @@ def _status(reader: Reader, endpoint: Description, wanted: str | None) -> Status
         verdict=judged.verdict if judged else None,
         image=container.get("Image"),
         artifact=artifact,
+        context=placement_in({}, {"PrimaryContainer": container}).context,
+        env=without_secrets(container.get("Environment", {})),
+        settings=in_words(current.chosen) if current else {},
+        temporary_endpoint=_temporary(reader, name, prices) if seen.running.ours is not None else None,
         components=tuple(map(_component, hosted)),
         scaling=label.scaling if label else None,
         instance_range=reader.read("scaling", lambda: _bounds(aws, endpoint, component)),
@@ -92,10 +100,15 @@ def _status(reader: Reader, endpoint: Description, wanted: str | None) -> Status
     return structs.replace(report, findings=ranked(_findings(report, endpoint.get("FailureReason"))))
 
 
-def _manifest(aws: Aws, artifact: str | None) -> Manifest | None:
-    """An archive would have to be downloaded whole."""
-    file = find_object(aws, S3Uri.parse(artifact + MANIFEST)) if artifact and artifact.endswith("/") else None
-    return read_manifest(file) if file else None
+def _settings(aws: Aws, name: str) -> CurrentSettings | None:
+    live = look(aws, name)
+    return read_settings(aws, live) if live else None
+
+
+def _temporary(reader: Reader, name: str, prices: Mapping[str, float]) -> Running | None:
+    """Return the endpoint on which an update is being verified, or that a killed one left."""
+    trial = reader.read("temporary endpoint", lambda: find(reader.aws, "Endpoint", trial_name(name)))
+    return sight(reader, trial, prices).running if trial else None
 
 
 def _component(described: Description) -> Component:
@@ -144,7 +157,13 @@ def _findings(report: Status, reason: str | None) -> Iterator[Finding]:
             yield Finding("endpoint-failed", "warning", f"the last update of {what} failed: {said}", diagnose)
     if report.verdict == "mismatch":
         fix = f"`firstping verify {name} {flags}` says how it differs"
+        if report.previous_release:
+            fix = f"`firstping rollback {name} {flags}` returns to the release before, and {fix}"
         yield Finding("fine-tune-lost", "error", f"{name} did not answer as the model that was trained", fix)
+    if trial := report.temporary_endpoint:
+        message = f"the temporary endpoint {trial.name} is billed too, at {hourly(trial.usd_per_hour)}"
+        fix = f"unless an update is under way, run `firstping delete {trial.name} {flags}`"
+        yield Finding("leftovers", "warning", message, fix)
     unasked = report.last_day and not (report.last_day.requests or report.last_day.errors)
     if unasked and running.instances and datetime.now(UTC) - running.created > timedelta(days=1):
         cost = f"about ${24 * running.usd_per_hour:,.0f} a day" if running.usd_per_hour else "by the hour"

@@ -11,17 +11,20 @@ from firstping.api.arguments import Place, access_for, load_fingerprint
 from firstping.api.invoke import reach, schema_for
 from firstping.checkpoint.scheme import Kind
 from firstping.checkpoint.text import read_json
-from firstping.containers.families import family_of
+from firstping.containers.families import context_of
 from firstping.containers.invoking.schema import Schema, Target
-from firstping.containers.knobs import whole
 from firstping.errors import FirstpingError, UsageError, misuse, refusal
-from firstping.facts.images import Release, parse_image
+from firstping.facts.images import parse_image
+from firstping.findings import Skipped
 from firstping.fingerprints import FILE_NAME, Fingerprint, read_fingerprint
+from firstping.hosting.invoking.retrying import Retrying
+from firstping.hosting.optional import optional
+from firstping.hosting.releases.live import Live, look
+from firstping.hosting.releases.verdicts import record_verdict, still_serving
 from firstping.hosting.watching.served import Served
 from firstping.local.target import LOOPBACK, is_url
 from firstping.progress import Progress
 from firstping.results import Verified
-from firstping.spec import Spec
 from firstping.storage.archive import is_archive
 from firstping.storage.files import File
 from firstping.storage.folder import LocalFile
@@ -74,7 +77,20 @@ def verify(
     def quantized(model_name: str | None) -> Kind | None:
         return quantize or (_quantized_here(model_name) if is_here else _quantized(files))
 
-    return verify_target(reached, schema, recorded, context, access.progress, quantized, sent=int(asks_server))
+    # Asking an endpoint needs no right to describe or tag it.
+    is_own = not is_url(target) and (served.component or target).lower() == target.lower()
+    live = optional("verdict", lambda: look(access.aws, target)) if is_own else None
+    verified = verify_target(reached, schema, recorded, context, access.progress, quantized, sent=int(asks_server))
+    if not isinstance(live, Live) or not live.release_label or verified.verdict == "unverified":
+        return verified
+    if given is None or _speaks_for_the_release(given, files):
+        written = optional("verdict", lambda: record_verdict(access.aws, live, verified.verdict))
+        if isinstance(written, Skipped):
+            unrecorded = Skipped("verdict", f"it is not recorded, so `status` will not show it: {written.why}")
+            verified = structs.replace(verified, skipped=(*verified.skipped, unrecorded))
+    if verified.verdict == "mismatch" and live.release_label.replaces:
+        return structs.replace(verified, findings=(*verified.findings, still_serving(live.name, access.aws.flags)))
+    return verified
 
 
 def verify_target(
@@ -90,7 +106,7 @@ def verify_target(
     """`sent` is how many requests of the budget are already spent."""
     with progress.waiting("Verifying") as relabel:
         session = Session.of(
-            target,
+            target if is_url(target.name) else Retrying(target),
             fingerprint.vocab_size,
             context,
             lambda number: relabel(f"Verifying: request {number} of at most {MOST_REQUESTS}"),
@@ -99,10 +115,13 @@ def verify_target(
         return verdict_of(examine(session, schema, fingerprint, quantized), fingerprint, session.requests)
 
 
-def context_of(release: Release, env: Mapping[str, str]) -> int | None:
-    """As these settings give it to the container, or to the handler that `build` writes."""
-    serving = family_of(release).start(release, Spec(env=env), None, None)
-    return serving.engine.context or whole(env.get("FIRSTPING_CONTEXT"))
+def _speaks_for_the_release(given: Fingerprint, files: Mapping[str, File]) -> bool:
+    """False for another training run's fingerprint, whose mismatch is no fault of the model that was deployed."""
+    with suppress(FirstpingError):
+        stored = read_fingerprint(files[FILE_NAME]) if FILE_NAME in files else None
+        if stored and stored.origin == "training":
+            return given == stored or (given.origin == "training" and given.adapter_hash == (stored.adapter_hash or ""))
+    return True
 
 
 def _files_of(name: str, served: Served, access: Access) -> Mapping[str, File]:

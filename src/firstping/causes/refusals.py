@@ -40,6 +40,10 @@ _PAGES = {
     "instance-unknown": ("The instance type is not in firstping's table.", "Take the nearest one that is suggested."),
     "internal-error": ("firstping has a bug.", "Report it, with the output under FIRSTPING_DEBUG=1."),
     "interrupted": ("The command was stopped.", "Run it again: it resumes."),
+    "kept-setting": (
+        "An update keeps the options that the endpoint was given before, and its image and instance while they fit.",
+        "Give the option anew, or drop it with --no-OPTION.",
+    ),
     "kms-key": (
         "S3 and SageMaker take only an enabled, symmetric encryption key of their own region.",
         "Name such a key with --kms-key, by its id, ARN or alias.",
@@ -64,6 +68,7 @@ _PAGES = {
     ),
     "port-taken": ("Another program listens on that port.", "Choose another with --port, or leave that out."),
     "price": ("Today's price was not read, so a dated one is shown.", "Have pricing:GetProducts granted."),
+    "private-probes": ("A fingerprint holds your own texts, and goes with the model.", "Record one without probes."),
     "remote-failed": ("A remote build's job ended before the artifact was whole.", "Run it again: it resumes."),
     "remote-limits": ("A remote build cannot help with this, or cannot honour it.", "Do what the finding says."),
     "reply-cut-off": ("The reply reached its token limit.", "Raise --max-tokens. If it never ends, see eos-mismatch."),

@@ -3,21 +3,28 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from firstping.cli import options
 from firstping.cli.help import Verb
 from firstping.cli.output import finish, working
+from firstping.cli.settings_keys import turned_off
 
 
 @click.command(cls=Verb)
 @click.argument("source")
-@click.option("--name", metavar="NAME", help="The endpoint's name; by default the source's.")
+@click.option("--name", metavar="NAME", help="The endpoint's name; by default from the source's path.")
 @click.option("--role", metavar="ROLE", help="The execution role's name or ARN; inside SageMaker, the notebook's own.")
 @click.option("--create-role", is_flag=True, help="Without --role: make one that may do only what is needed.")
-@click.option("--bucket", metavar="NAME", help="Where the model goes; by default sagemaker-REGION-ACCOUNT.")
+@click.option("--bucket", metavar="NAME[/PREFIX]", help="Where the model goes; by default sagemaker-REGION-ACCOUNT.")
 @click.option("--prompt", metavar="TEXT", help="The first question, asked greedily.")
 @click.option("--expires", metavar="TIME", help="AWS deletes the endpoint after this long, such as 4h; or never.")
-@click.option("--verify-first", is_flag=True, help="Before an update, verify the model on a temporary endpoint.")
+@click.option(
+    "--verify-first/--no-verify-first",
+    default=None,
+    help="Verify an update on a temporary endpoint before it gets traffic; by default, where there is a fingerprint.",
+)
+@click.option("--require-match", is_flag=True, help="Treat the verdict unverified as a failure.")
 @click.option("--take-over", is_flag=True, help="Update an endpoint that firstping did not make.")
 @options.yes
 @click.option("--local", is_flag=True, help="Serve on this machine until Ctrl-C, without AWS.")
@@ -40,7 +47,8 @@ def deploy(as_json: bool, **arguments: Any) -> int:
 
     SOURCE is a folder, a .tar.gz, a Hub id or an s3:// URI that holds a PEFT adapter or a full checkpoint.
     No option is needed. The plan and its cost are shown before anything is spent.
-    An endpoint that already has the name is updated in place.
+    An endpoint that already has the name is updated in place. It keeps the options that it was given before,
+    and --no-OPTION drops one.
 
     \b
     Examples:
@@ -50,8 +58,12 @@ def deploy(as_json: bool, **arguments: Any) -> int:
     """
     with working("Deploying") as progress:
         from firstping.api.deploy import deploy
+        from firstping.stack.settings import DROPPABLE
 
-        endpoint = deploy(**arguments, progress=progress)
+        context = click.get_current_context()
+        if context.get_parameter_source("dtype") is ParameterSource.DEFAULT:
+            arguments["dtype"] = None
+        endpoint = deploy(**arguments, drop=sorted(turned_off(context) & DROPPABLE), progress=progress)
     status = finish(endpoint, as_json=as_json)
     if endpoint.url and status:
         endpoint.delete()  # the wrong model is not left serving

@@ -10,7 +10,7 @@ import click
 _FEW_OPTIONS = 12
 _LAST_HEADING = "General"
 _HEADINGS = {
-    "The endpoint": "name role create-role bucket prompt expires verify-first take-over",
+    "The endpoint": "name role create-role bucket prompt expires verify-first require-match take-over",
     "The output": "output format shard-bytes overwrite",
     "What to check": "script endpoint",
     "The model": "base dtype quantize trained-on chat-template fingerprint stop probes",

@@ -64,7 +64,11 @@ setup = together(
     click.option("--scale-at", metavar="N", type=COUNT, help="Concurrent requests per instance; 8 by default."),
     click.option("--subnet", metavar="ID", multiple=True, help="Run in a VPC; give two or more, in different zones."),
     click.option("--security-group", metavar="ID", multiple=True, help="With --subnet; repeatable."),
-    click.option("--network-isolation", is_flag=True, help="Give the container no network and no credentials."),
+    click.option(
+        "--network-isolation/--no-network-isolation",
+        default=None,
+        help="Give the container no network and no credentials.",
+    ),
     click.option("--kms-key", metavar="KEY", help="Encrypts the artifact, and the volume if there is one."),
     click.option("--tag", metavar="KEY=VALUE", multiple=True, callback=_pairs, help="On each resource; repeatable."),
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from firstping.cli.settings_keys import key_of, keys_of
+from firstping.cli.settings_keys import key_of, keys_of, turn_off
 from firstping.paths import local_path
 
 FILE_NAME = "firstping.toml"
@@ -20,7 +20,7 @@ def offer_settings(command: click.Command) -> None:
     command.params += [
         click.Option(["--config"], metavar="FILE", expose_value=False, help=in_place),
         click.Option(["--no-config"], is_flag=True, expose_value=False, help=f"Ignore {FILE_NAME}."),
-        *(click.Option([flag], is_flag=True, expose_value=False, hidden=True) for flag in offs),
+        *(click.Option([flag], is_flag=True, expose_value=False, hidden=True, callback=turn_off) for flag in offs),
     ]
 
 

@@ -40,6 +40,18 @@ def keys_of(command: click.Command) -> dict[str, click.Parameter]:
     return dict(keys)
 
 
+def turn_off(context: click.Context, option: click.Parameter, given: bool) -> None:
+    """The callback of each --no-KEY."""
+    if given:
+        turned_off(context).add(str(option.name).removeprefix("no_"))
+
+
+def turned_off(context: click.Context) -> set[str]:
+    """Return the keywords for which this call has a --no-KEY."""
+    keys: set[str] = context.meta.setdefault("firstping.turned_off", set())
+    return keys
+
+
 def is_typed_only(command: click.Command, key: str) -> bool:
     return key not in keys_of(command) and any(key_of(each) == key for each in command.params)
 

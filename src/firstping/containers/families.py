@@ -7,6 +7,7 @@ from firstping.checkpoint.model import Checkpoint
 from firstping.containers.hf_toolkit import startup as toolkit_startup
 from firstping.containers.hf_toolkit import target as toolkit_target
 from firstping.containers.invoking.schema import Schema
+from firstping.containers.knobs import whole
 from firstping.containers.layout import Layout
 from firstping.containers.lmi import startup as lmi_startup
 from firstping.containers.lmi import target as lmi_target
@@ -46,3 +47,9 @@ _FAMILIES = {
 
 def family_of(release: Release) -> Family:
     return _FAMILIES[release.family]
+
+
+def context_of(release: Release, env: Mapping[str, str]) -> int | None:
+    """Return the context that these variables give the container, or the handler that `build` writes."""
+    serving = family_of(release).start(release, Spec(env=env), None, None)
+    return serving.engine.context or whole(env.get("FIRSTPING_CONTEXT"))

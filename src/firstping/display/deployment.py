@@ -8,7 +8,8 @@ from firstping.display.parts import Paragraph, Part
 from firstping.display.plan import choice, savings
 from firstping.display.text import Lines, command, hanging, plain, prose, quoted, table
 from firstping.display.verdict import verdict_lines
-from firstping.results import Deployed, Proposal, RolledBack
+from firstping.results import Deployed, Proposal, RolledBack, TrialRun
+from firstping.stack.settings import as_options
 from firstping.stack.setup import Scaling, Setup
 from firstping.words import hourly, plural
 
@@ -25,6 +26,8 @@ def proposal_lines(proposal: Proposal, width: int) -> Lines:
     setup = proposal.setup
     rows = {
         "replaces": proposal.replaces and f"{proposal.replaces}; both are billed while the new model starts",
+        "keeps": f"{as_options(proposal.kept)}; --no-OPTION drops one" if proposal.kept else None,
+        "verify": _trial(proposal.trial) if proposal.trial else None,
         "scaling": _scaling(setup.scaling, proposal.plan.usd_per_hour),
         "expires": proposal.expires_in and f"in {proposal.expires_in}, by a schedule and a role of its own in AWS",
         "network": _network(setup),
@@ -35,6 +38,10 @@ def proposal_lines(proposal: Proposal, width: int) -> Lines:
         "upload": proposal.artifact,
     }
     yield from table(rows, width)
+    if proposal.differences:
+        yield plain("What changes", "bold")
+    for each in proposal.differences:
+        yield hanging("  - ", f"{each.setting}: {each.old or 'unset'} -> {each.new or 'unset'}", width)
     yield from savings(proposal.plan, width)
 
 
@@ -86,6 +93,15 @@ def rollback_lines(rolled: RolledBack, width: int) -> Lines:
         "previous": rolled.previous and f"{rolled.previous}, to which another rollback returns",
     }
     yield from table(rows, width)
+
+
+def _trial(trial: TrialRun) -> str:
+    cost = f"${trial.most_usd:,.2f}" if trial.most_usd else "its price"
+    expiry = ". It gets an expiry, by a schedule and a role of its own" if trial.expires else ""
+    return (
+        "first, on a temporary endpoint, which adds one start: "
+        f"up to {trial.longest_start_s // 60} min and {cost}{expiry}"
+    )
 
 
 def _scaling(scaling: Scaling, usd_per_hour: float | None) -> str | None:

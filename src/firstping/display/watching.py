@@ -8,6 +8,7 @@ from rich.text import Text
 from firstping.display.text import Lines, hanging, plain, prose, table
 from firstping.observed import Component, Listed, Running, Status, Token, Traffic
 from firstping.stack.durations import spelled
+from firstping.stack.settings import as_options
 from firstping.words import plural, some
 
 _HEADINGS = ("NAME", "STATUS", "INSTANCES", "AGE", "$/HOUR", "SO FAR")
@@ -98,6 +99,9 @@ def status_lines(status: Status, width: int) -> Lines:
         "quantized": status.quantized,
         "verdict": status.verdict or f"none recorded; `firstping verify {running.name} {status.flags}` asks it",
         "image": status.image,
+        "context": f"{status.context:,} tokens" if status.context else None,
+        "variables": " ".join(f"{key}={value}" for key, value in status.env.items()),
+        "settings": f"{as_options(status.settings)}; an update keeps these" if status.settings else None,
         "artifact": status.artifact,
         "component": some(map(_component, status.components), 20),
         "release": status.release,

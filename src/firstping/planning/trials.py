@@ -43,12 +43,16 @@ class Trial:
 
     @property
     def obstacles(self) -> tuple[Finding, ...]:
-        risks = (f for f in self.report.findings if f.severity == "warning" and f.cause in _RISKS)
-        return (*errors(self.report.findings), *risks)
+        return (*errors(self.report.findings), *filter(is_risk, self.report.findings))
 
     @property
     def obstacle(self) -> Finding | None:
         return next(iter(self.obstacles), None)
+
+
+def is_risk(finding: Finding) -> bool:
+    """Whether a finding warns that the model may not fit or start on the instance."""
+    return finding.severity == "warning" and finding.cause in _RISKS
 
 
 def per_instance() -> list[Cause]:

@@ -10,7 +10,7 @@ from firstping.secrets import is_secret
 DEFAULT_SCALE_AT = 8
 TAG_CHARACTERS = r"\w .:/=+@-"
 
-_MOST_TAGS = 35
+MOST_TAGS = 35
 """SageMaker takes 50, and the rest are kept for firstping's own."""
 _KMS_KEY = re.compile(r"(arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:)?(alias/[\w/-]+|(key/)?(mrk-)?[0-9a-f-]{32,36})")
 
@@ -54,8 +54,8 @@ class Setup(Struct, frozen=True, kw_only=True):
             raise misuse(message, fix="give --subnet once more")
         if self.kms_key is not None and not _KMS_KEY.fullmatch(self.kms_key):
             raise misuse(f"{self.kms_key!r} is no KMS key", fix="give --kms-key a key's id or ARN, or alias/NAME")
-        if len(self.tags) > _MOST_TAGS:
-            raise misuse(f"{len(self.tags)} tags are too many", fix=f"give at most {_MOST_TAGS}")
+        if len(self.tags) > MOST_TAGS:
+            raise misuse(f"{len(self.tags)} tags are too many", fix=f"give at most {MOST_TAGS}")
         for key, value in self.tags.items():
             _check_tag(key, value)
 

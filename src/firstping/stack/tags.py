@@ -32,8 +32,14 @@ class Label(Struct, frozen=True, kw_only=True):
     expiring: bool = False
     encrypted: bool = False
     """Whether the artifact is under a key of the user's."""
+    kms_key: str = ""
+    """That key, as it was given."""
+    source_id: str = ""
+    """A hash of the source's full path, which tells two folders of one name apart."""
+    chosen: str = ""
+    """Which settings the user chose, as `choices.py` writes it."""
     wishes: str = ""
-    """A hash of what was pinned. While that stays the same, so do the instance types."""
+    """In place of `chosen` on a release of firstping 0.1: a hash of the options that were given."""
     release: str = ""
     replaces: str = ""
     """The release that was live before."""
@@ -47,12 +53,14 @@ def write_tags(label: Label) -> dict[str, str]:
         "version": __version__,
         "endpoint": label.endpoint,
         "chat": None if label.chat is None else str(label.chat).lower(),
-        # The end of a long path says more than its start.
-        "source": re.sub(f"[^{TAG_CHARACTERS}]", "_", label.source.replace("\\", "/"))[-_VALUE_CHARS:],
+        "source": source_as_tag(label.source),
+        "source-id": label.source_id,
         "usd-per-hour": None if label.usd_per_hour is None else str(label.usd_per_hour),
         "scaling": ":".join(map(str, structs.astuple(label.scaling))),
         "expiring": "true" * label.expiring,
         "encrypted": "true" * label.encrypted,
+        "kms-key": label.kms_key,
+        "chosen": label.chosen,
         "wishes": label.wishes,
         "release": label.release,
         "replaces": label.replaces,
@@ -82,11 +90,19 @@ def read_tags(tags: Mapping[str, str]) -> Label | None:
         scaling=_scaling(values.get("scaling", "")),
         expiring=values.get("expiring") == "true",
         encrypted=values.get("encrypted") == "true",
+        kms_key=values.get("kms-key", ""),
+        source_id=values.get("source-id", ""),
+        chosen=values.get("chosen", ""),
         wishes=values.get("wishes", ""),
         release=values.get("release", ""),
         replaces=values.get("replaces", ""),
         verdict=next((each for each in get_args(Verdict) if each == values.get("verdict")), None),
     )
+
+
+def source_as_tag(source: str) -> str:
+    """Return the end of a path, which says more than its start, in the characters that a tag may have."""
+    return re.sub(f"[^{TAG_CHARACTERS}]", "_", source.replace("\\", "/"))[-_VALUE_CHARS:]
 
 
 def tag_list(tags: Mapping[str, str]) -> list[dict[str, str]]:

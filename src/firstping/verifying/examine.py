@@ -24,6 +24,7 @@ Quantized = Callable[[str | None], Kind | None]
 
 _CLOSING_REQUESTS = 4  # the tokenizer, the chat template (twice, for an older vLLM), and the end of a turn
 _LEAST_TOKENS = 64
+_LIMITS = ("fingerprint-invalid", "unverified")
 _SCORERS: dict[str, Scorer] = {"echo": Echo(), "prefill": Prefill()}
 _SKIPPED_AS: dict[Aspect, str] = {
     "tokenizer": "tokenizer-too-new",
@@ -44,6 +45,8 @@ class Examination:
     skipped: list[Skipped] = field(default_factory=list)
     failure: tuple[Finding, ...] = ()
     """What ended it early. A difference that was found before that still stands."""
+    interrupted: bool = False
+    """Whether that was a failed request, and not a limit of the container or the fingerprint."""
 
     def check(self, aspect: Aspect, differs: Callable[[], str | None]) -> None:
         try:
@@ -68,6 +71,7 @@ def examine(session: Session, schema: Schema, fingerprint: Fingerprint, quantize
             _by_answers(found, session, schema, fingerprint)
     except FirstpingError as error:
         found.failure = error.findings
+        found.interrupted = not isinstance(error, NotTaken | TooLong) and error.findings[0].cause not in _LIMITS
     return found
 
 

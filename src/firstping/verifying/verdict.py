@@ -36,6 +36,7 @@ def verdict_of(found: Examination, fingerprint: Fingerprint, requests: int) -> V
         origin=fingerprint.origin,
         quantized=found.quantized,
         requests=requests,
+        interrupted=found.interrupted,
         figures=found.figures,
         answers=found.answers,
         findings=ranked(findings),

@@ -1,53 +1,37 @@
 """From what was asked of `deploy` to a plan, an artifact and a stack. Nothing here writes."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from firstping.api.deploying.keeping import OF_THE_BASE, base_id, template_id
+from firstping.api.deploying.naming import source_id
+from firstping.api.deploying.ordering import Order
 from firstping.api.plan import plan_for
 from firstping.api.recipes import with_scheme
 from firstping.aws import Aws, explained
 from firstping.building.artifact import Artifact
-from firstping.building.inputs import Inputs
 from firstping.errors import FirstpingError
 from firstping.facts.images import parse_image
-from firstping.hosting.account.identity import Account
+from firstping.findings import Finding
 from firstping.hosting.account.market import Market
 from firstping.hosting.releases.artifacts import artifact_in
-from firstping.hosting.releases.live import Live
-from firstping.hosting.resources import find, instance_types, label_for
+from firstping.hosting.releases.settings import placement_in
+from firstping.hosting.resources import containers, find
+from firstping.planning.trials import is_risk
 from firstping.planning.wishes import Wishes
-from firstping.remote.job import Remote
 from firstping.results import Plan
+from firstping.stack.choices import choices_of, write_choices
 from firstping.stack.make import make_stack
 from firstping.stack.names import digest
 from firstping.stack.resources import Stack
+from firstping.stack.settings import Settings
 from firstping.stack.setup import Setup
 from firstping.stack.tags import Label
 from firstping.storage.s3 import S3Uri
 from firstping.storage.to_s3 import PrefixOutput
-from firstping.transforms.recipe import Recipe
-
-
-@dataclass(frozen=True, kw_only=True)
-class Order:
-    name: str
-    inputs: Inputs
-    recipe: Recipe
-    wishes: Wishes
-    setup: Setup
-    account: Account
-    prompt: str | None
-    minimum_given: bool
-    expires: timedelta | None
-    """None leaves an earlier expiry as it is, and zero cancels it."""
-    remote: Remote | None
-    verify_first: bool
-    take_over: bool
-    create_role: bool
-    yes: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,59 +44,88 @@ class Draft:
     stack: Stack
 
 
-def draft(order: Order, found: Live | None, market: Market, aws: Aws) -> Draft:
-    """Prices and free quota change by the day, and must not turn an unchanged deployment into an update."""
-    kept = None
-    if found and (as_placed := _as_placed(order.wishes, found, aws)):
-        with suppress(FirstpingError):  # a new model may not fit the old instances
-            kept = _draft(order, as_placed, found, market, aws)
-    if found and kept and (found.heads_for(kept.stack.release.name) or found.takes_components):
-        return kept
-    fresh = _draft(order, order.wishes, found, market, aws)
+def draft(order: Order, market: Market, aws: Aws) -> Draft:
+    """Plan on the endpoint's own image and instances while they fit, whatever prices and defaults have done since."""
+    found, fitting = order.found, None
+    for wishes in _as_placed(order, aws):
+        with suppress(FirstpingError):
+            drafted = _draft(order, wishes, market, aws)
+            if found and (found.heads_for(drafted.stack.release.name) or found.takes_components):
+                return drafted
+            if not order.wishes.instance and any(map(is_risk, drafted.plan.findings)):
+                continue
+            if order.wishes.instance or market.has_room(drafted.plan.instance) is not False:
+                return _noting_cheaper(drafted, order, market, aws)
+            fitting = fitting or drafted
+    fresh = _draft(order, order.wishes, market, aws)
     # If quota must be asked for anyway, then for the type that is in use.
-    return kept if kept and market.has_room(fresh.plan.instance) is False else fresh
+    return fitting if fitting and market.has_room(fresh.plan.instance) is False else fresh
 
 
-def _as_placed(wishes: Wishes, found: Live, aws: Aws) -> Wishes | None:
-    """Pinned to the endpoint's own instance types, unless the user has since asked for something else."""
-    if not found.ours or found.status in ("Failed", "Deleting"):
-        return None
-    with explained(found.name):
-        config = find(aws, "EndpointConfig", found.pending) if found.pending else found.config
-        label = label_for(aws, found.name, "EndpointConfig", config) if config else None
-    if not (config and label and (found.takes_components or label.wishes == digest(wishes))):
-        return None
-    first, *others = instance_types(config["ProductionVariants"][0])
-    if wishes.instance not in (None, first):
-        return None
-    return structs.replace(
-        wishes, instance=first, fallback=tuple(others) if wishes.fallback is None else wishes.fallback
-    )
+def _as_placed(order: Order, aws: Aws) -> Iterator[Wishes]:
+    """Yield the user's wishes with what firstping chose before pinned too: all of it first, and then less."""
+    found, wishes, keeping = order.found, order.wishes, order.keeping
+    if found is None or found.status in ("Failed", "Deleting"):
+        return
+    placed = keeping.current.actual
+    if found.pending:
+        with explained(found.name):
+            config = find(aws, "EndpointConfig", found.pending) or {}
+            name = next((each.get("ModelName") for each in config.get("ProductionVariants", ())), None)
+            model = (find(aws, "Model", name) or {}) if name else {}
+        placed = placement_in(config, model).over(Settings() if containers(model) else placed.only(["image"]))
+    # Quantizing is how one asks for a cheaper GPU.
+    quantizes = wishes.quantize not in (None, keeping.current.chosen.quantize) and not found.takes_components
+    placed = placed.without(keeping.dropped).without(["instance"] if quantizes else [])
+    placed = placed if found.ours else placed.without(["image"])  # that was chosen for files that firstping never saw
+    images = dict.fromkeys([wishes.image or placed.image, wishes.image])
+    if placed.instance and wishes.instance in (None, placed.instance):
+        pools = [wishes.fallback] if wishes.fallback is not None else dict.fromkeys([placed.fallback or (), ()])
+        for image in images:
+            yield from (structs.replace(wishes, image=image, instance=placed.instance, fallback=each) for each in pools)
+    if placed.image and not wishes.image:
+        yield structs.replace(wishes, image=placed.image)
 
 
-def _draft(order: Order, wishes: Wishes, found: Live | None, market: Market, aws: Aws) -> Draft:
-    account, setup = order.account, order.setup
-    plan = plan_for(order.inputs, order.recipe, wishes, aws.region, market)
-    artifact = Artifact.of(order.inputs, with_scheme(order.recipe, plan.scheme), parse_image(plan.image))
+def _noting_cheaper(drafted: Draft, order: Order, market: Market, aws: Aws) -> Draft:
+    plan = drafted.plan
+    if order.wishes.instance or plan.instance != order.keeping.current.actual.instance:
+        return drafted
+    with suppress(FirstpingError):
+        fresh = plan_for(order.inputs, order.recipe, order.wishes, aws.region, market)
+        if (saved := (plan.usd_per_hour or 0) - (fresh.usd_per_hour or float("inf"))) > 0:
+            message = f"{order.name} stays on {plan.instance}, though {fresh.instance} costs ${saved:,.2f} an hour less"
+            note = Finding("kept-setting", "note", message, "to plan the instance again, pass --no-instance")
+            return replace(drafted, plan=structs.replace(plan, findings=(*plan.findings, note)))
+    return drafted
+
+
+def _draft(order: Order, wishes: Wishes, market: Market, aws: Aws) -> Draft:
+    account, setup, found, inputs = order.account, order.setup, order.found, order.inputs
+    plan = plan_for(inputs, order.recipe, wishes, aws.region, market)
+    artifact = Artifact.of(inputs, with_scheme(order.recipe, plan.scheme), parse_image(plan.image))
     # An upload under another key, or under none, must not pass for this one.
     folder = artifact.key + (f"-{digest(setup.kms_key)}" if setup.kms_key else "")
     output = PrefixOutput(aws, S3Uri.parse(artifact_in(account, folder).uri), account.id, setup.kms_key)
     serving = found if found and found.is_serving else None
-    if serving and serving.component and order.minimum_given:
+    if serving and serving.component:
         setup = structs.replace(setup, component=True)
     was_expiring = bool(serving and serving.label and serving.label.expiring)
+    base = base_id(inputs) if order.settings.only(OF_THE_BASE).values else None
     label = Label(
         endpoint=found.name if found else order.name,
         chat=bool(artifact.model.chat_template),
-        source=order.inputs.own.source.uri,
+        source=inputs.own.source.uri,
+        source_id=source_id(inputs.own.source.uri),
         usd_per_hour=plan.usd_per_hour,
         scaling=setup.scaling,
         expiring=was_expiring if order.expires is None else bool(order.expires),
         encrypted=setup.kms_key is not None,
-        wishes=digest(order.wishes),
+        kms_key=setup.kms_key or "",
+        chosen=write_choices(choices_of(order.settings, plan.env, template=template_id(inputs), base=base)),
     )
     stack = make_stack(label, plan.placement, setup, output.uri, account.role)
-    if serving and serving.component and setup.component:
+    if serving and serving.component:
         roomy = make_stack(label, plan.placement, setup, output.uri, account.role, spare_instance=True)
         has_room = serving.endpoint["EndpointConfigName"] == roomy.resource("EndpointConfig").name
         stack = roomy if has_room or serving.release != stack.release.name else stack

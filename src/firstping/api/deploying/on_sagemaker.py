@@ -2,35 +2,41 @@
 
 from dataclasses import replace
 
-from firstping.api.deploying.drafting import Order
 from firstping.api.deploying.examples import boto3_example
 from firstping.api.deploying.first_answer import first_prompt
-from firstping.api.deploying.proposing import Intent, agreed, propose
-from firstping.api.deploying.proving import with_fingerprint, worth_saying
+from firstping.api.deploying.keeping import blame, keep
+from firstping.api.deploying.naming import find_endpoint
+from firstping.api.deploying.ordering import Request, order_for, unpacked
+from firstping.api.deploying.proposing import Intent, propose, require_consent
+from firstping.api.deploying.proving import NOTHING_TO_MATCH, with_fingerprint, worth_saying
 from firstping.api.deploying.releasing import Outcome, release
 from firstping.api.deploying.uploading import upload
 from firstping.api.endpoint import Endpoint
 from firstping.api.invoke import schema_for
+from firstping.api.plan import plan_for
 from firstping.aws import Aws
 from firstping.errors import FirstpingError, with_leftovers
 from firstping.findings import Finding, ranked
 from firstping.hosting.account.new_role import ensure_role
 from firstping.hosting.deleting.leftovers import leftovers
 from firstping.hosting.invoking.openai_route import base_url, speaks_openai
+from firstping.hosting.releases.settings import CurrentSettings, read_settings
+from firstping.hosting.releases.verdicts import still_serving
+from firstping.stack.settings import Settings
 from firstping.storage.sources import Access
 from firstping.words import hourly
 
 
-def deploy_sagemaker(order: Order, access: Access) -> Endpoint:
+def deploy_sagemaker(request: Request, access: Access) -> Endpoint:
     aws, progress = access.aws, access.progress
     with progress.waiting("Planning, and checking the account"):
-        intent = propose(order, access)
-    if not intent.proposal.ok:
-        raise FirstpingError(*intent.proposal.findings)
+        intent = _intent(request, access)
     progress.show(intent.proposal)
-    intent = agreed(intent, aws, progress)
+    require_consent(intent, aws, progress)
 
-    draft = replace(intent.draft, artifact=with_fingerprint(intent.draft.artifact, access))
+    order, draft = intent.order, replace(intent.draft, artifact=with_fingerprint(intent.draft.artifact, access))
+    if order.require_match and draft.artifact.fingerprint is None:
+        raise FirstpingError(NOTHING_TO_MATCH)
     intent = replace(intent, draft=draft)
     try:
         ensure_role(aws, order.account, draft.setup, progress, remote=intent.job is not None)
@@ -44,13 +50,36 @@ def deploy_sagemaker(order: Order, access: Access) -> Endpoint:
     return _endpoint(intent, outcome, aws)
 
 
+def _intent(request: Request, access: Access) -> Intent:
+    aws, inputs = access.aws, request.inputs
+    name, found = find_endpoint(aws, request.name, request.source, inputs.own.source.uri)
+    # An endpoint that is going, or that never served, has no settings worth keeping.
+    is_spent = found and (found.status == "Deleting" or (found.status == "Failed" and not found.settled))
+    current = read_settings(aws, found) if found and not is_spent else CurrentSettings()
+    keeping = keep(request.settings, request.dropped, current, inputs, create_role=request.create_role)
+
+    def plan_with(settings: Settings) -> None:
+        recipe, wishes, _ = unpacked(settings, request.allow)
+        plan_for(inputs, recipe, wishes, aws.region)
+
+    try:
+        intent = propose(order_for(request, name, found, keeping, aws), access)
+        if not intent.proposal.ok:
+            raise FirstpingError(*intent.proposal.findings)
+    except FirstpingError as error:
+        raise blame(error, keeping, name, plan_with) from error.__cause__
+    return intent
+
+
 def _endpoint(intent: Intent, outcome: Outcome, aws: Aws) -> Endpoint:
     draft, answer, verified = intent.draft, outcome.answer, outcome.verified
     plan, name, component = draft.plan, draft.stack.name, draft.stack.component
-    schema, wrong = schema_for(plan.image, plan.env), verified.verdict == "mismatch"
+    schema, wrong = schema_for(plan.image, plan.env), not verified.ok
     delete_command = f"firstping delete {name} {aws.flags}"
     findings = [*verified.findings, *outcome.findings]
-    if wrong and outcome.change != "reverted":
+    if wrong and outcome.change != "reverted" and outcome.previous:
+        findings.append(still_serving(name, aws.flags))
+    elif wrong and outcome.change != "reverted":
         message = f"the endpoint {name} still runs, at {hourly(plan.usd_per_hour)}"
         findings.append(Finding("leftovers", "warning", message, f"remove it with `{delete_command}`"))
     foreseen = (each for each in intent.proposal.findings if (each.cause, each.severity) != ("update", "note"))
@@ -60,6 +89,8 @@ def _endpoint(intent: Intent, outcome: Outcome, aws: Aws) -> Endpoint:
         region=aws.region,
         profile=aws.profile,
         change=outcome.change,
+        differences=intent.proposal.differences,
+        kept=intent.proposal.kept,
         previous=outcome.previous or None,
         artifact=draft.output.uri,
         steps=draft.artifact.model.steps,

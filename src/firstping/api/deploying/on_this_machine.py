@@ -5,14 +5,13 @@ from typing import NamedTuple
 from firstping import cache
 from firstping.api.deploying.examples import curl_example
 from firstping.api.deploying.first_answer import first_answer, first_prompt
-from firstping.api.deploying.proving import prove, with_fingerprint, worth_saying
+from firstping.api.deploying.proving import NOTHING_TO_MATCH, insisting, prove, with_fingerprint, worth_saying
 from firstping.api.endpoint import Endpoint
 from firstping.api.recipes import builder, with_scheme
 from firstping.api.running import SERVERS
-from firstping.api.verify import context_of
 from firstping.building.artifact import Artifact
 from firstping.building.inputs import Inputs
-from firstping.containers.families import family_of
+from firstping.containers.families import context_of, family_of
 from firstping.diagnosing.conclusion import serving_of
 from firstping.diagnosing.watch import Watch, explaining
 from firstping.errors import FirstpingError, misuse, on_disk
@@ -38,6 +37,7 @@ class Local(NamedTuple):
     engine: launch.Engine
     port: int | None
     once: bool
+    require_match: bool
 
 
 def deploy_local(
@@ -49,7 +49,7 @@ def deploy_local(
         raise misuse("only vLLM's image can be imitated on this machine", fix="drop --image or --local")
     scheme, advice = scheme_for(builder(inputs, recipe), wishes) if wishes.quantize else (None, ())
     artifact = Artifact.of(inputs, with_scheme(recipe, scheme), image)
-    model, (engine, port, once) = artifact.model, local
+    model, (engine, port, once, require_match) = artifact.model, local
     prompt = first_prompt(model, prompt)
     checked = try_files(artifact.as_built(), image, wishes)
     findings = [finding for finding in checked.findings if finding.cause not in _OF_THE_IMAGE]
@@ -57,6 +57,8 @@ def deploy_local(
         raise FirstpingError(*findings)
     env = environment(model, image.release, wishes, None, 1)
     artifact = with_fingerprint(artifact, access)
+    if require_match and artifact.fingerprint is None:
+        raise FirstpingError(NOTHING_TO_MATCH)
     with on_disk("the cache"):
         folder = cache.entry("builds", artifact.key)
     if (output := FolderOutput(folder)).holds() != "artifact":
@@ -77,6 +79,7 @@ def deploy_local(
         with explaining(serving):
             answer = first_answer(target, schema, model, prompt, progress)
         verified = prove(target, schema, artifact, context_of(image.release, env), access)
+        verified = insisting(verified, require_match=require_match)
     except BaseException:
         server.stop()
         raise
@@ -91,7 +94,7 @@ def deploy_local(
         prompt=prompt,
         reply=answer.reply,
         request=answer.request,
-        example="" if once or verified.verdict == "mismatch" else curl_example(server.url, answer.request),
+        example="" if once or not verified.ok else curl_example(server.url, answer.request),
         verdict=verified.verdict,
         verification=verified,
         findings=ranked([*verified.findings, *findings, *artifact.findings, *advice, *worth_saying(answer, verified)]),

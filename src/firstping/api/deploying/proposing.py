@@ -1,29 +1,48 @@
 """What `deploy` would do on SageMaker, and asking whether it may."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec import structs
 
 from firstping.api.arguments import ask_first
-from firstping.api.deploying.drafting import Draft, Order, draft
+from firstping.api.deploying.drafting import Draft, draft
+from firstping.api.deploying.ordering import Order
+from firstping.api.deploying.proving import NOTHING_TO_MATCH, will_have_fingerprint
 from firstping.aws import Aws, explained
 from firstping.deployment import NOT_ASKED
 from firstping.errors import refusal
 from firstping.findings import Finding, Report, ranked
-from firstping.hosting.account.caller import missing_permissions
+from firstping.hosting.account.caller import may_expire, missing_permissions
 from firstping.hosting.account.market import market
 from firstping.hosting.account.preflight import preflight
 from firstping.hosting.account.roles import no_role
 from firstping.hosting.releases.create import is_wreck
-from firstping.hosting.releases.live import Live, look
-from firstping.hosting.releases.obstacles import obstacles
+from firstping.hosting.releases.live import Live
+from firstping.hosting.releases.obstacles import losses, obstacles
+from firstping.hosting.releases.settings import own_bucket, placement_in, scaling_as_options
 from firstping.hosting.resources import find, tags_of
 from firstping.progress import Progress
 from firstping.remote.job import Job, prepare
-from firstping.results import Proposal
+from firstping.results import Proposal, TrialRun
 from firstping.stack.durations import spelled
 from firstping.stack.resources import Stack
+from firstping.stack.settings import Difference, differences, in_words
 from firstping.storage.sources import Access
-from firstping.words import hourly
+from firstping.words import hourly, some
+
+_TRAFFIC_FIRST = Finding(
+    "update",
+    "note",
+    "traffic moves to the new model before its verdict is known, and moves back on a mismatch",
+    "to verify it on a temporary endpoint first, drop --no-verify-first",
+)
+_NO_VERDICT = Finding(
+    "update",
+    "note",
+    "there is no fingerprint, so the new model gets the traffic unverified",
+    "record one with `firstping fingerprint`, and it is verified on a temporary endpoint first",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,16 +55,19 @@ class Intent:
     under_way: bool
     """Whether SageMaker already serves or starts this release, so that the artifact is there and the cost agreed."""
     job: Job | None
-    trial: bool = False
+
+    @property
+    def trial(self) -> bool:
+        """Whether the model is verified on a temporary endpoint before it gets traffic."""
+        return self.proposal.trial is not None
 
 
 def propose(order: Order, access: Access) -> Intent:
-    aws, account = access.aws, order.account
-    found = look(aws, order.name)
+    aws, account, found = access.aws, order.account, order.found
     serving = found if found and found.is_serving else None
     count = max(1, order.setup.scaling.min_instances, serving.instance_count if serving else 0)
     offers = market(aws, count=count, updating=serving.name if serving else None)
-    drafted = draft(order, found, offers, aws)
+    drafted = draft(order, offers, aws)
     stack = drafted.stack
     found = None if found and found.ours and is_wreck(found, stack) else found
     under_way = bool(found and found.heads_for(stack.release.name))
@@ -61,18 +83,23 @@ def propose(order: Order, access: Access) -> Intent:
     findings = [*drafted.artifact.findings, *drafted.plan.findings, *map(order.wishes.overriding, checked.findings)]
     if under_way or (found and not live):  # it has its instances already
         findings = [each for each in findings if each.cause != "quota"]
-    findings += obstacles(aws, live, stack, drafted.label) if live else _namesake(aws, stack)
+    findings += obstacles(aws, live, stack) if live else _namesake(aws, stack)
     findings += missing_permissions(aws, account, stack, drafted.setup, expires=bool(order.expires))
-    if live and not under_way and not order.verify_first:
-        message = "traffic moves to the new model before its verdict is known, and moves back on a mismatch"
-        findings.append(
-            Finding("update", "note", message, "to verify it on a temporary endpoint first, add --verify-first")
-        )
+    can_verify = will_have_fingerprint(drafted.artifact)
+    if order.require_match and not can_verify:
+        findings.append(NOTHING_TO_MATCH)
+    switches = live is not None and not under_way
+    verifies_first = switches and (can_verify if order.verify_first is None else order.verify_first)
+    if switches and not verifies_first:
+        findings.append(_TRAFFIC_FIRST if can_verify else _NO_VERDICT)
     proposal = Proposal(
         endpoint=stack.name,
         region=aws.region,
         change="created" if live is None else "unchanged" if _is_unchanged(aws, live, drafted, order) else "updated",
         replaces=((live.label and live.label.source) or live.release) if live and not under_way else None,
+        differences=_differences(aws, order, drafted, live) if live else (),
+        kept=in_words(order.keeping.kept),
+        trial=_trial(drafted, expires=may_expire(aws, account)) if verifies_first else None,
         role=account.role,
         artifact=drafted.output.uri,
         plan=drafted.plan,
@@ -85,13 +112,17 @@ def propose(order: Order, access: Access) -> Intent:
     return Intent(order=order, draft=drafted, proposal=proposal, live=live, under_way=under_way, job=job)
 
 
-def agreed(intent: Intent, aws: Aws, progress: Progress) -> Intent:
-    """--yes agrees to the cost. It does not cover a new IAM role, nor somebody else's endpoint."""
+def require_consent(intent: Intent, aws: Aws, progress: Progress) -> None:
+    """Ask before spending. --yes agrees to the cost. It does not cover a new IAM role, nor somebody else's endpoint."""
     order, live, name = intent.order, intent.live, intent.proposal.endpoint
     take_over = f"firstping did not make {name}. Replace its model, and manage it from now on?"
     if live and not (live.ours or order.take_over or progress.confirm(take_over)):
         message = f"endpoint {name} already exists in {aws.region}, and firstping did not make it"
         raise refusal("name-taken", message, fix="pick another --name, or pass --take-over to update it")
+    if live and live.ours and (lost := losses(live)) and not order.take_over:
+        message = f"{name} has been given {some(lost)} by hand, which an update would remove"
+        if not progress.confirm(f"{message}. Go on?"):
+            raise refusal("update-impossible", message, fix="pass --take-over to update it all the same")
     create_role = f"SageMaker needs an execution role. Create {order.account.role}?"
     if not (order.account.role_exists or order.create_role or progress.confirm(create_role)):
         raise no_role(aws)
@@ -100,10 +131,30 @@ def agreed(intent: Intent, aws: Aws, progress: Progress) -> Intent:
     each = f" for each of up to {scaling.max_instances} instances" * (scaling.max_instances > 1)
     question = f"{'Update' if live else 'Deploy'} {name} at {hourly(intent.draft.plan.usd_per_hour)}{each}?"
     ask_first(progress, question, yes=order.yes or not costs_more)
-    if live is None or intent.under_way:
-        return intent
-    offer = "Verify it on a temporary endpoint first? That takes one more start, at the same price."
-    return replace(intent, trial=order.verify_first or (not order.yes and bool(progress.confirm(offer))))
+
+
+def _trial(drafted: Draft, *, expires: bool) -> TrialRun:
+    plan = drafted.plan
+    longest_s = plan.download_timeout_s + plan.startup_timeout_s
+    rates = [plan.usd_per_hour, *(each.usd_per_hour for each in plan.fallbacks)]
+    usd = round(max(filter(None, rates)) * longest_s / 3600, 2) if all(rates) else None
+    return TrialRun(longest_start_s=longest_s, most_usd=usd, expires=expires)
+
+
+def _differences(aws: Aws, order: Order, drafted: Draft, live: Live) -> tuple[Difference, ...]:
+    stack, current = drafted.stack, order.keeping.current
+    placed = placement_in(stack.resource("EndpointConfig").request, stack.resource("Model").request)
+    # As they would be read back, so that two spellings of one value are no difference.
+    resolved = structs.replace(
+        scaling_as_options(drafted.setup.scaling),
+        role=order.account.role,
+        bucket=own_bucket(aws, order.account.id, drafted.output.uri),
+        kms_key=drafted.setup.kms_key,
+    )
+    given = order.settings.without(("bucket", "min_instances", "max_instances", "scale_at", "fallback"))
+    changed = differences(current.actual, placed.over(resolved).over(given))
+    old_usd, usd = live.label and live.label.usd_per_hour, drafted.plan.usd_per_hour
+    return (*changed, Difference("cost", hourly(old_usd), hourly(usd))) if old_usd and old_usd != usd else changed
 
 
 def _is_our_own_start(found: Live, stack: Stack) -> bool:
@@ -118,7 +169,7 @@ def _is_unchanged(aws: Aws, live: Live, drafted: Draft, order: Order) -> bool:
     with explained(live.name):
         is_tagged = drafted.setup.tags.items() <= tags_of(aws, "Endpoint", live.endpoint).items()
     is_sized = scaling.min_instances <= live.instance_count <= scaling.max_instances
-    return is_tagged and is_sized and live.label.scaling == scaling
+    return is_tagged and is_sized and not order.keeping.dropped_tags and live.label.scaling == scaling
 
 
 def _namesake(aws: Aws, stack: Stack) -> Iterator[Finding]:

@@ -17,33 +17,48 @@ from firstping.api.verify import verify_target
 from firstping.building.artifact import Artifact
 from firstping.checkpoint.scheme import Kind
 from firstping.containers.invoking.schema import Schema, Target
-from firstping.errors import on_disk
-from firstping.findings import Finding, Report
+from firstping.errors import FirstpingError, on_disk
+from firstping.findings import Finding, Report, errors
 from firstping.fingerprints import FILE_NAME, Fingerprint
 from firstping.local.target import is_url
 from firstping.results import Answer, Verified
+from firstping.storage.s3 import is_s3
 from firstping.storage.sources import Access
 from firstping.verifying.quantized import kind_of
 from firstping.verifying.verdict import RECORD_ONE
 
 _QUICK_PARAMETERS = 400_000_000
+NOTHING_TO_MATCH = Finding(
+    "unverified",
+    "error",
+    "--require-match needs a fingerprint to compare the endpoint with, and there is none",
+    f"record one with `firstping fingerprint SOURCE -o SOURCE`, or better, {RECORD_ONE}",
+)
+
+
+def will_have_fingerprint(artifact: Artifact) -> bool:
+    """Whether there is a fingerprint, or `deploy` can record one from the files in about a minute."""
+    most = os.environ.get("FIRSTPING_QUICK_PARAMETERS", "")
+    parameters = sum(tensor.count for tensor in artifact.model.tensors.values())
+    is_small = parameters <= (int(most) if most.isdecimal() else _QUICK_PARAMETERS)
+    return artifact.fingerprint is not None or (is_small and has_local_extra())
 
 
 def with_fingerprint(artifact: Artifact, access: Access) -> Artifact:
-    return artifact if artifact.fingerprint else replace(artifact, fingerprint=_quick_fingerprint(artifact, access))
+    if artifact.fingerprint or not will_have_fingerprint(artifact):
+        return artifact
+    return replace(artifact, fingerprint=_quick_fingerprint(artifact, access))
 
 
 def _quick_fingerprint(artifact: Artifact, access: Access) -> Fingerprint | None:
-    """From the source's files, where that takes under a minute or so. torch stays out of this process."""
-    most = os.environ.get("FIRSTPING_QUICK_PARAMETERS", "")
-    parameters = sum(tensor.count for tensor in artifact.model.tensors.values())
-    if parameters > (int(most) if most.isdecimal() else _QUICK_PARAMETERS) or not has_local_extra():
-        return None
+    """Record one from the source's files, in a child process, so that torch stays out of this one."""
     with on_disk("the cache"):
         folder = cache.entry("fingerprints", artifact.key)
-        if not (folder / FILE_NAME).exists():
+        # One with probes of the user's own was never this deployment's to record.
+        if not (folder / FILE_NAME).exists() or load_fingerprint(folder).has_own_probes:
             with access.progress.waiting("Recording a fingerprint from the files"):
-                done = subprocess.run(_command(artifact, folder, access), capture_output=True, check=False)
+                command = _command(artifact, folder, access)
+                done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
             if done.returncode:
                 access.progress.say(f"No fingerprint could be made from the files: {_reason(done.stdout)}")
                 return None
@@ -51,7 +66,7 @@ def _quick_fingerprint(artifact: Artifact, access: Access) -> Fingerprint | None
 
 
 def prove(target: Target, schema: Schema, artifact: Artifact, context: int | None, access: Access) -> Verified:
-    """Only a mismatch is an error here: the endpoint has answered, whether or not it could be verified."""
+    """Return the verdict, in which only a mismatch is an error. Raise if a failed request left it unknown."""
     if artifact.fingerprint is None:
         message = "there is no fingerprint to compare the endpoint with"
         return Verified(verdict="unverified", findings=(Finding("unverified", "note", message, RECORD_ONE),))
@@ -61,6 +76,9 @@ def prove(target: Target, schema: Schema, artifact: Artifact, context: int | Non
     if verified.verdict == "mismatch":  # a notebook shows nothing else of the result unless it is asked
         access.progress.say(f"The verdict is mismatch: {verified.findings[0].message}")
         return verified
+    if verified.interrupted:
+        unknown = Finding("unverified", "note", "the verification did not finish, so the model has no verdict")
+        raise FirstpingError(*errors(verified.findings), unknown)
     again = f"firstping verify {target.name}" + ("" if is_url(target.name) else f" {access.aws.flags}")
     softened = (
         structs.replace(each, severity="warning", fix=f"{each.fix}; then run `{again}`")
@@ -69,6 +87,15 @@ def prove(target: Target, schema: Schema, artifact: Artifact, context: int | Non
         for each in verified.findings
     )
     return structs.replace(verified, findings=tuple(softened))
+
+
+def insisting(verified: Verified, *, require_match: bool) -> Verified:
+    """Return the verdict, with an error for `unverified` if only a match will do."""
+    if not (require_match and verified.verdict == "unverified"):
+        return verified
+    message = "the verdict is unverified, and --require-match takes only a match"
+    error = Finding("unverified", "error", message, "fix what keeps it from being verified, or drop the option")
+    return structs.replace(verified, findings=(error, *verified.findings))
 
 
 def _quantized(artifact: Artifact) -> Kind | None:
@@ -89,13 +116,16 @@ def _command(artifact: Artifact, folder: Path, access: Access) -> list[str]:
         "--base": base.source.pinned if base else None,
         "--trained-on": recipe.trained_on,
         "--profile": access.aws.profile,
+        "--region": access.aws.known_region if any(is_s3(each.source.uri) for each in (own, base or own)) else None,
     }
     if recipe.chat_template:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "template.jinja").write_text(recipe.chat_template, encoding="utf-8")
         options["--chat-template"] = folder / "template.jinja"
     flags = [f"{flag}={value}" for flag, value in options.items() if value] + ["--offline"] * access.offline
-    return [sys.executable, "-P", "-m", "firstping", "fingerprint", "--json", *flags, "--", own.source.pinned]
+    # firstping.toml has had its say, and its [fingerprint] table is not for this command.
+    verb = ["fingerprint", "--json", "--no-config"]
+    return [sys.executable, "-P", "-m", "firstping", *verb, *flags, "--", own.source.pinned]
 
 
 def _reason(output: bytes) -> str:

@@ -10,9 +10,10 @@ from firstping.api.deploying.expiring import Expiry, expiry_of
 from firstping.api.deploying.failed_start import watching_start
 from firstping.api.deploying.first_answer import first_answer, first_prompt
 from firstping.api.deploying.proposing import Intent
-from firstping.api.deploying.proving import prove
+from firstping.api.deploying.proving import insisting, prove
+from firstping.api.deploying.trial import temporary_endpoint
 from firstping.api.invoke import schema_for
-from firstping.aws import Aws
+from firstping.aws import Aws, explained
 from firstping.containers.serving import Serving
 from firstping.diagnosing.conclusion import serving_of
 from firstping.diagnosing.watch import explaining
@@ -21,27 +22,19 @@ from firstping.facts.images import parse_image
 from firstping.findings import Finding
 from firstping.hosting.deleting.prune import abandoned, outdated
 from firstping.hosting.deleting.removal import remove
+from firstping.hosting.invoking.retrying import Retrying
 from firstping.hosting.invoking.runtime import SageMakerTarget
 from firstping.hosting.releases.artifacts import artifact_at
 from firstping.hosting.releases.create import bring_up, overtaken
-from firstping.hosting.releases.live import Live, look, present
+from firstping.hosting.releases.live import Live, present
 from firstping.hosting.releases.update import at_rest, go_back, restore_scaling, settle, update
-from firstping.hosting.releases.wait import take_down
 from firstping.progress import Progress
 from firstping.results import Answer, Change, Verified
 from firstping.spec import Spec
-from firstping.stack.make import trial_stack
 from firstping.stack.resources import Stack
 from firstping.storage.sources import Access
 
-_NOT_THE_MODELS_FAULT = {
-    "aws-credentials",
-    "aws-error",
-    "endpoint-missing",
-    "endpoint-not-ready",
-    "iam-denied",
-    "network",
-}
+_NOT_THE_MODELS_FAULT = ("aws-credentials", "aws-error", "endpoint-not-ready", "iam-denied", "network")
 
 
 @dataclass(frozen=True)
@@ -61,22 +54,34 @@ def release(intent: Intent, access: Access) -> Outcome:
     expiry.before_the_start()
     if live and live.label and intent.under_way and live.settled and not live.instance_count:
         progress.say(f"{live.name} has scaled to zero, and is not asked a question")
-        stored = Verified(verdict=live.label.verdict or "unverified")
-        return _keep(intent, Answer(reply="", request={}), stored, expiry, access)
-    if intent.trial:
-        answer, verified = _try_out(intent, access)
-        if verified.verdict == "mismatch":
-            return Outcome("reverted", answer, verified, findings=(_give_up(draft.stack, aws, progress),))
+        return _keep(intent, Answer(reply="", request={}), _recorded(intent, live), expiry, access)
+    tried = _try_out(intent, access) if intent.trial else None
+    if tried and not tried[1].ok:
+        return Outcome("reverted", *tried, findings=(_give_up(draft.stack, aws, progress),))
     _start(intent, expiry, access)
     try:
         answer, verified = _examine(intent, draft.stack, access)
     except FirstpingError as error:
-        if error.findings[0].cause not in _NOT_THE_MODELS_FAULT and (returned := _revert(draft.stack, aws, progress)):
+        cause = error.findings[0].cause
+        if tried and cause in _NOT_THE_MODELS_FAULT:
+            progress.say(f"{draft.stack.name} could not be asked, so the temporary endpoint's verdict stands")
+            return _keep(intent, *tried, expiry, access)
+        if cause != "endpoint-missing" and (returned := _revert(draft.stack, aws, progress)):
             raise with_leftovers(error, returned) from error.__cause__
         raise
-    if verified.verdict == "mismatch" and (returned := _revert(draft.stack, aws, progress)):
+    if not verified.ok and (returned := _revert(draft.stack, aws, progress)):
         return Outcome("reverted", answer, verified, findings=(returned,))
+    if live and live.label and intent.under_way and live.settled and draft.artifact.fingerprint is None:
+        verified = verified if live.label.verdict == "unverified" else _recorded(intent, live)
     return _keep(intent, answer, verified, expiry, access)
+
+
+def _recorded(intent: Intent, live: Live) -> Verified:
+    """Return the verdict that the live release has had, where it cannot be verified again."""
+    verdict = (live.label and live.label.verdict) or "unverified"
+    wrong = Finding("fine-tune-lost", "error", f"{live.name} did not answer as the model that was trained")
+    verified = Verified(verdict=verdict, findings=(wrong,) if verdict == "mismatch" else ())
+    return insisting(verified, require_match=intent.order.require_match)
 
 
 def _start(intent: Intent, expiry: Expiry, access: Access) -> None:
@@ -98,22 +103,21 @@ def _examine(intent: Intent, stack: Stack, access: Access) -> tuple[Answer, Veri
     target = SageMakerTarget(access.aws, stack.name, stack.component, access.progress)
     schema, prompt = schema_for(plan.image, plan.env), first_prompt(artifact.model, intent.order.prompt)
     with explaining(_serving(intent)):
-        answer = first_answer(target, schema, artifact.model, prompt, access.progress)
-    return answer, prove(target, schema, artifact, plan.context, access)
+        answer = first_answer(Retrying(target), schema, artifact.model, prompt, access.progress)
+    verified = prove(target, schema, artifact, plan.context, access)
+    return answer, insisting(verified, require_match=intent.order.require_match)
 
 
 def _try_out(intent: Intent, access: Access) -> tuple[Answer, Verified]:
-    aws, draft = access.aws, intent.draft
-    trial = trial_stack(draft.label, draft.plan.placement, draft.setup, draft.output.uri, intent.order.account.role)
-    earlier = look(aws, trial.name)
-    if earlier and earlier.release != trial.release.name:
-        take_down(aws, trial.name, access.progress)
-    with watching_start(aws, trial, _serving(intent), access.progress, owner=draft.stack.name) as watch:
-        bring_up(aws, trial, watch)
+    aws, progress, stack = access.aws, access.progress, intent.draft.stack
     try:
-        return _examine(intent, trial, access)
-    finally:
-        take_down(aws, trial.name, access.progress)
+        with temporary_endpoint(intent, _serving(intent), aws, progress) as trial:
+            return _examine(intent, trial, access)
+    except FirstpingError as error:
+        if error.findings[0].cause != "name-taken":
+            with suppress(FirstpingError):  # these are free, and the next update removes them
+                remove(aws, abandoned(aws, stack), progress)
+        raise
 
 
 def _revert(stack: Stack, aws: Aws, progress: Progress) -> Finding | None:
@@ -127,7 +131,7 @@ def _revert(stack: Stack, aws: Aws, progress: Progress) -> Finding | None:
     try:
         go_back(aws, live, live.last_judged, progress)
     except FirstpingError as error:
-        message = f"the new model is wrong, and {live.name} may still serve it"
+        message = f"the new model did not pass, and {live.name} may still serve it"
         raise with_leftovers(
             error, Finding("update", "error", message, f"run `firstping rollback {live.name} {aws.flags}`")
         ) from None
@@ -150,6 +154,9 @@ def _keep(intent: Intent, answer: Answer, verified: Verified, expiry: Expiry, ac
     previous = recorded.replaces if recorded else ""
     expiry.after_the_start()
     label = structs.replace(draft.label, release=release, replaces=previous, verdict=verified.verdict)
+    if dropped := intent.order.keeping.dropped_tags:
+        with explained(live.name):
+            aws.client("sagemaker").delete_tags(ResourceArn=live.endpoint["EndpointArn"], TagKeys=dropped)
     settle(aws, live, label, draft.setup.tags, progress)
     findings = _prune(live, previous, draft.output.uri, aws, progress)
     return Outcome(intent.proposal.change, answer, verified, previous, findings, live.running_on, expiry.at)

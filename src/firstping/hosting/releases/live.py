@@ -76,6 +76,13 @@ class Live(Struct, frozen=True, kw_only=True):
         return release_of((self.component or {}) if self.takes_components else self.endpoint)
 
     @property
+    def model_name(self) -> str | None:
+        """The model that the live release serves."""
+        if self.takes_components:
+            return self.release or None
+        return next((each.get("ModelName") for each in variants(self.config)), None)
+
+    @property
     def settled(self) -> bool:
         """False between the switch to a release of ours and its verdict, or if a run was cut off there."""
         return self.release_label is None or (self.label is not None and self.label.release == self.release)

@@ -24,24 +24,30 @@ _KEPT_BY_OPTION = {
 }
 
 
-def obstacles(aws: Aws, live: Live, stack: Stack, label: Label) -> Iterator[Finding]:
+def obstacles(aws: Aws, live: Live, stack: Stack) -> Iterator[Finding]:
     config = stack.resource("EndpointConfig")
     starting_another = live.status == "Creating" and live.release != stack.release.name
     if starting_another or live.pending not in (None, config.name):
         yield from overtaken(aws, live.name).findings
-        return
-    if live.ours and live.component and not stack.component:
-        message = f"{live.name} serves through an inference component, as it was made with --min-instances 0"
-        yield Finding("update-impossible", "error", message, "add --min-instances 0, or 1 to keep it awake")
         return
     with explained(live.name):
         if why := next(_reasons(aws, live, stack), None):
             delete = "firstping delete" if live.ours else "aws sagemaker delete-endpoint --endpoint-name"
             fix = f"deploy under another --name, or first run `{delete} {live.name} {aws.flags}`"
             yield Finding("update-impossible", "error", f"{live.name} cannot be updated in place: {why}", fix)
-        elif lost := list(_losses(aws, live, stack, label)):
-            message = f"the update takes from {live.name} {some(lost, len(lost))}"
-            yield Finding("update", "warning", message, "options are not remembered: keep them in firstping.toml")
+        elif not live.ours and (lost := losses(live)):
+            message = f"taking {live.name} over removes {some(lost)}, which firstping has no option for"
+            yield Finding("update", "warning", message, "to keep that, deploy under another --name")
+
+
+def losses(live: Live) -> list[str]:
+    """Return what the endpoint has that no release of firstping's can."""
+    has = {
+        "data capture": live.config.get("DataCaptureConfig"),
+        "a shadow variant": live.config.get("ShadowProductionVariants"),
+        "further variants": live.config.get("ProductionVariants", ())[1:],
+    }
+    return [what for what, value in has.items() if value]
 
 
 def _reasons(aws: Aws, live: Live, stack: Stack) -> Iterator[str]:
@@ -51,6 +57,8 @@ def _reasons(aws: Aws, live: Live, stack: Stack) -> Iterator[str]:
         yield f"it belongs to the CloudFormation stack {stack_name}, which would no longer match it"
     if not live.config:
         yield "its config has been deleted, so there would be nothing to return to"
+    if live.model_name and not find(aws, "Model", live.model_name):
+        yield "its model has been deleted, so its network and variables are not known"
     variants, wanted = live.config["ProductionVariants"], stack.resource("EndpointConfig").request
     if "AsyncInferenceConfig" in live.config or any("ServerlessConfig" in each for each in variants):
         yield "an asynchronous or serverless endpoint cannot become a real-time one"
@@ -82,18 +90,6 @@ def _under_component(config: Description) -> dict[str, object]:
         "network isolation": config.get("EnableNetworkIsolation", False),
         "volume": (variant.get("VolumeSizeInGB"), config.get("KmsKeyId")),
     }
-
-
-def _losses(aws: Aws, live: Live, stack: Stack, label: Label) -> Iterator[str]:
-    after = stack.resource("EndpointConfig").request | stack.resource("Model").request
-    yield from _unprotected(aws, live, after, label)
-    if len(live.config["ProductionVariants"]) > 1:
-        yield "its further variants"
-    before, wanted = (live.label or label).scaling, label.scaling
-    if wanted.min_instances == 1 < before.min_instances:
-        yield f"its minimum of {before.min_instances} instances (--min-instances)"
-    elif wanted.max_instances == 1 < before.max_instances:
-        yield "its autoscaling (--max-instances)"
 
 
 def lost_by_returning(aws: Aws, live: Live, release: str, label: Label | None) -> list[str]:

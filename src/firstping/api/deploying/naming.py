@@ -1,0 +1,55 @@
+"""Finds the endpoint that a deployment is for. A name that the user never gave replaces only the same source."""
+
+import re
+
+from firstping.aws import Aws
+from firstping.errors import refusal
+from firstping.hosting.releases.live import Live, look
+from firstping.stack.names import digest, endpoint_name, full_path, is_generic, last_part_name
+from firstping.stack.tags import Label, source_as_tag
+
+
+def source_id(uri: str) -> str:
+    return digest(full_path(uri).rstrip("/"))
+
+
+def find_endpoint(aws: Aws, given: str | None, source: str, uri: str) -> tuple[str, Live | None]:
+    """Return the endpoint's name, and the endpoint if it exists. `uri` is where in `source` the model lies."""
+    name = endpoint_name(given, source)
+    found = look(aws, name)
+    if given is not None or (found and _serves(found, uri)):
+        return name, found
+    for earlier in sorted({last_part_name(each) for each in (source, full_path(source), uri)} - {name}):
+        live = look(aws, earlier)
+        if live and _serves(live, uri):
+            return live.name, live
+        if live and (label := _label(live)) and _may_be(label, uri):
+            message = f"endpoint {live.name} serves a folder called {label.source}, which may or may not be this one"
+            fix = f"pass --name {live.name} to update it, or --name {name} to deploy beside it"
+            raise refusal("name-taken", message, fix=fix)
+    if found:
+        label = _label(found)
+        what = f"serves another source, {label.source}" if label else "was not made by firstping"
+        message = f"no --name was given, and the endpoint with this source's default name, {found.name}, {what}"
+        fix = f"pass --name {found.name} to replace its model, or another --name to deploy beside it"
+        raise refusal("name-taken", message, fix=fix)
+    return name, None
+
+
+def _label(live: Live) -> Label | None:
+    return live.release_label or live.label
+
+
+def _serves(live: Live, uri: str) -> bool:
+    label = _label(live)
+    if label is None or label.source_id:
+        return label is not None and label.source_id == source_id(uri)
+    # firstping 0.1 recorded a path only as it was typed, and `final` could be anybody's.
+    is_whole = label.source.rstrip("/") == source_as_tag(full_path(uri)).rstrip("/")
+    return is_whole or (_may_be(label, uri) and not (is_generic(label.source) and is_generic(live.name)))
+
+
+def _may_be(label: Label, uri: str) -> bool:
+    """Whether a relative path that firstping 0.1 recorded fits this source."""
+    tail = re.sub(r"^(\.\.?(/|$))+", "", label.source)
+    return not label.source_id and source_as_tag(full_path(uri)).endswith(f"/{tail}" if tail else "")

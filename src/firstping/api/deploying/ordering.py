@@ -1,0 +1,91 @@
+"""Completes what `deploy` was given with what the endpoint keeps, and checks the whole."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from firstping.api.arguments import checked, require_16_bits, setup_from, wishes_from
+from firstping.api.deploying.keeping import Keeping
+from firstping.aws import Aws
+from firstping.building.inputs import Inputs
+from firstping.hosting.account.identity import Account, resolve
+from firstping.hosting.releases.live import Live
+from firstping.planning.wishes import Wishes
+from firstping.remote.job import Remote
+from firstping.stack.settings import Settings
+from firstping.stack.setup import Setup
+from firstping.transforms.recipe import Recipe
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A call of `deploy`. Only its `settings` outlast it."""
+
+    source: str
+    name: str | None
+    inputs: Inputs
+    settings: Settings
+    dropped: Set[str]
+    allow: str | Sequence[str]
+    prompt: str | None
+    expires: timedelta | None
+    """None leaves an earlier expiry as it is, and zero cancels it."""
+    remote: Remote | None
+    verify_first: bool | None
+    """None does so where there is a fingerprint."""
+    require_match: bool
+    take_over: bool
+    create_role: bool
+    yes: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order(Request):
+    """A request, with the endpoint that it is for and the settings that result."""
+
+    name: str
+    found: Live | None
+    keeping: Keeping
+    recipe: Recipe
+    wishes: Wishes
+    setup: Setup
+    account: Account
+
+
+def order_for(request: Request, name: str, found: Live | None, keeping: Keeping, aws: Aws) -> Order:
+    settings = keeping.settings
+    recipe, wishes, setup = unpacked(settings, request.allow)
+    return Order(
+        **vars(replace(request, name=name, settings=settings)),
+        found=found,
+        keeping=keeping,
+        recipe=recipe,
+        wishes=wishes,
+        setup=setup,
+        account=resolve(aws, role=settings.role, bucket=settings.bucket, create_role=request.create_role),
+    )
+
+
+def unpacked(settings: Settings, allow: str | Sequence[str]) -> tuple[Recipe, Wishes, Setup]:
+    """Split settings into those for building, planning and hosting, and refuse any that contradict each other."""
+    recipe = checked(Recipe, **settings.only(("dtype", "trained_on", "chat_template", "stop")).values)
+    planning = settings.only(("image", "instance", "fallback", "ami", "context", "concurrency", "quantize"))
+    wishes = wishes_from(settings.env, allow, **planning.values)
+    require_16_bits(recipe, wishes)
+    setup = setup_from(
+        min_instances=settings.min_instances,
+        max_instances=settings.max_instances,
+        scale_at=settings.scale_at,
+        subnet=settings.subnet or (),
+        security_group=settings.security_group or (),
+        network_isolation=bool(settings.network_isolation),
+        kms_key=settings.kms_key,
+        tag=settings.tag,
+    )
+    return recipe, wishes, setup
+
+
+def standing_alone(given: Settings) -> Settings:
+    """Return the settings that can be checked before it is known what the endpoint keeps."""
+    half_a_vpc = () if given.subnet and given.security_group else ("subnet", "security_group")
+    return given.without((*half_a_vpc, *(() if given.max_instances else ("scale_at",))))

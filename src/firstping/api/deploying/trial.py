@@ -1,0 +1,94 @@
+"""The temporary endpoint on which a release is verified before it gets any traffic."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from types import FrameType
+
+from msgspec import structs
+
+from firstping.api.deploying.failed_start import watching_start
+from firstping.api.deploying.proposing import Intent
+from firstping.aws import Aws, explained
+from firstping.containers.serving import Serving
+from firstping.errors import FirstpingError
+from firstping.hosting.optional import optional
+from firstping.hosting.releases.create import bring_up, overtaken
+from firstping.hosting.releases.expiry import cancel_expiry, expire
+from firstping.hosting.releases.live import look, present
+from firstping.hosting.releases.wait import take_down
+from firstping.hosting.resources import discard
+from firstping.progress import Progress
+from firstping.stack.resources import Stack
+from firstping.stack.trial import trial_stack
+
+_TIME_TO_VERIFY = timedelta(minutes=30)
+_ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+
+
+@contextmanager
+def temporary_endpoint(intent: Intent, serving: Serving | None, aws: Aws, progress: Progress) -> Iterator[Stack]:
+    """Serve the draft's model under a temporary name, and delete that endpoint however the block ends."""
+    assert intent.proposal.trial
+    draft, expires = intent.draft, intent.proposal.trial.expires
+    label = structs.replace(draft.label, expiring=expires)
+    trial = trial_stack(label, draft.plan.placement, draft.setup, draft.output.uri, intent.order.account.role)
+    earlier = look(aws, trial.name)
+    if earlier and earlier.release != trial.release.name:
+        take_down(aws, trial.name, progress)
+    with _handling(signal.default_int_handler):
+        try:
+            due = datetime.now(UTC) + timedelta(seconds=intent.proposal.trial.longest_start_s)
+            if expires:
+                _expire(intent, trial, due + _TIME_TO_VERIFY, aws, progress)
+            with watching_start(aws, trial, serving, progress, owner=draft.stack.name) as watch:
+                bring_up(aws, trial, watch)
+            if expires and datetime.now(UTC) > due:  # it waited long for capacity
+                _expire(intent, trial, datetime.now(UTC) + _TIME_TO_VERIFY, aws, progress)
+            yield trial
+            if present(aws, trial.name).release != trial.release.name:  # then another run's model answered
+                raise overtaken(aws, draft.stack.name)
+            _remove(trial, aws, progress)
+        except BaseException as error:
+            # A closing terminal sends its signal twice. What cannot be removed is reported as left over.
+            with _handling(signal.SIG_IGN), suppress(FirstpingError):
+                if isinstance(error, KeyboardInterrupt):
+                    progress.say(f"Deleting the temporary endpoint {trial.name}; a further Ctrl-C leaves it running")
+                _remove(trial, aws, progress)
+            raise
+
+
+def _expire(intent: Intent, trial: Stack, at: datetime, aws: Aws, progress: Progress) -> None:
+    try:
+        expire(aws, intent.order.account, trial.name, at, component=False)
+    except FirstpingError as error:
+        if error.findings[0].cause != "iam-denied":
+            raise
+        progress.say(f"The temporary endpoint gets no expiry: {error.findings[0].message}")
+
+
+def _remove(trial: Stack, aws: Aws, progress: Progress) -> None:
+    live = look(aws, trial.name)
+    if live and live.release != trial.release.name:
+        return  # another run's, along with the expiry
+    if live:
+        take_down(aws, trial.name, progress)
+    optional("expiry", lambda: cancel_expiry(aws, trial.name))
+    with explained(trial.name):
+        discard(aws, "EndpointConfig", trial.release.name)
+
+
+@contextmanager
+def _handling(handler: Callable[[int, FrameType | None], object] | signal.Handlers) -> Iterator[None]:
+    """Handle SIGTERM and SIGHUP so, unless the program ignores them or has handlers of its own."""
+    is_main = threading.current_thread() is threading.main_thread()
+    ours = (signal.SIG_DFL, signal.default_int_handler)
+    free = [each for each in _ENDING_SIGNALS if is_main and signal.getsignal(each) in ours]
+    before = {each: signal.signal(each, handler) for each in free}
+    try:
+        yield
+    finally:
+        for each, earlier in before.items():
+            signal.signal(each, earlier)

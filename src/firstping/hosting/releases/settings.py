@@ -1,0 +1,166 @@
+"""Reads an endpoint's settings back from its resources, and which of them the user chose."""
+
+from contextlib import suppress
+
+from msgspec import Struct, structs
+
+from firstping.aws import Aws, explained
+from firstping.building.manifest import Manifest, read_manifest
+from firstping.containers.families import context_of
+from firstping.errors import FirstpingError, refusal
+from firstping.facts.images import parse_image
+from firstping.findings import Skipped
+from firstping.hosting.account.identity import default_bucket
+from firstping.hosting.optional import optional
+from firstping.hosting.releases.artifacts import artifact_at
+from firstping.hosting.releases.first_format import recover_choices, recover_key
+from firstping.hosting.releases.live import Live
+from firstping.hosting.releases.scaling import registration
+from firstping.hosting.resources import Description, containers, data_uris, find, instance_types, label_for, tags_of
+from firstping.secrets import is_secret
+from firstping.stack.choices import Choices, read_choices
+from firstping.stack.scaling import scaled
+from firstping.stack.settings import Settings
+from firstping.stack.setup import DEFAULT_SCALE_AT, MOST_TAGS, Scaling
+from firstping.stack.tags import PREFIX, Label
+from firstping.storage.output import MANIFEST
+from firstping.storage.s3 import S3Uri, find_object
+
+_ONLY_USERS_SET = ("role", "bucket", "subnet", "security_group", "network_isolation", "kms_key", "tag")
+_SCALING = ("min_instances", "max_instances", "scale_at")
+_RESERVED_TAGS = ("aws:", "sagemaker:", PREFIX)
+
+
+class CurrentSettings(Struct, frozen=True, kw_only=True):
+    chosen: Settings = Settings()
+    """What the user chose, which an update keeps."""
+    actual: Settings = Settings()
+    """What is in force, whoever chose it."""
+    choices: Choices = Choices()
+
+
+def read_settings(aws: Aws, live: Live) -> CurrentSettings:
+    """Return the settings of the live release. This raises rather than take a setting that it cannot read for unset."""
+    with explained(live.name):
+        name = live.model_name
+        model = (find(aws, "Model", name) or {}) if name else {}
+        # A config that was copied by hand has no label, though its model has.
+        label = live.release_label or (label_for(aws, live.name, "Model", model) if model else None)
+        artifact = next((uri for each in containers(model) for uri in data_uris(each)), None) if label else None
+        actual = placement_in(live.config, model).over(_surroundings(aws, live, model, label, artifact))
+        choices = read_choices(label.chosen) if label else None
+        needs_manifest = choices is None or choices.chat_template or choices.stop
+        manifest = manifest_at(aws, artifact) if needs_manifest else None
+        if label and choices is None:
+            choices = recover_choices(aws, label, actual, artifact, manifest)
+    choices = choices or Choices()
+    chosen = actual.only((*_ONLY_USERS_SET, *_SCALING)).over(_chosen(choices, actual, manifest, live.name))
+    return CurrentSettings(chosen=chosen, actual=actual.over(chosen.without(["fallback"])), choices=choices)
+
+
+def placement_in(config: Description, model: Description) -> Settings:
+    """Return the image, instances, variables and context that a config and its model describe or request."""
+    variant: Description = next(iter(config.get("ProductionVariants", ())), {})
+    container: Description = next(iter(containers(model)), {})
+    types, image, env = instance_types(variant), container.get("Image"), container.get("Environment", {})
+    context = None
+    with suppress(FirstpingError):  # an endpoint may run an image that --image would not take
+        if image and (release := parse_image(image).release):
+            context = context_of(release, env)
+    return Settings(
+        image=image,
+        instance=next(iter(types), None),
+        fallback=tuple(types[1:]) or None,
+        ami=variant.get("InferenceAmiVersion"),
+        env=dict(env),
+        context=context,
+    )
+
+
+def scaling_as_options(scaling: Scaling) -> Settings:
+    """Return the fewest options that give this scaling."""
+    can_add = scaling.max_instances > max(1, scaling.min_instances)
+    return Settings(
+        min_instances=None if scaling.min_instances == 1 else scaling.min_instances,
+        max_instances=scaling.max_instances if can_add else None,
+        scale_at=scaling.scale_at if can_add and scaling.scale_at != DEFAULT_SCALE_AT else None,
+    )
+
+
+def own_bucket(aws: Aws, account_id: str, artifact_uri: str | None) -> str | None:
+    """Return the --bucket that uploads beside this artifact, or None for the default."""
+    artifact = artifact_at(artifact_uri or "")
+    return artifact.bucket_option if artifact and artifact.bucket_option != default_bucket(aws, account_id) else None
+
+
+def manifest_at(aws: Aws, artifact_uri: str | None) -> Manifest | None:
+    """Return None for an archive, which would have to be downloaded whole."""
+    is_prefix = artifact_uri and artifact_uri.endswith("/")
+    file = find_object(aws, S3Uri.parse(f"{artifact_uri}{MANIFEST}")) if is_prefix else None
+    return read_manifest(file) if file else None
+
+
+def _chosen(choices: Choices, actual: Settings, manifest: Manifest | None, name: str) -> Settings:
+    if (choices.chat_template or choices.stop) and manifest is None:
+        message = f"the chat template or stop tokens of {name} cannot be kept, since its {MANIFEST} is gone from S3"
+        raise refusal("s3-model-data", message, fix="deploy under another --name, or delete the endpoint first")
+    return Settings(
+        image=actual.image if choices.image else None,
+        instance=actual.instance if choices.instance else None,
+        fallback=(actual.fallback or ()) if choices.fallback else None,
+        ami=actual.ami if choices.ami else None,
+        env=choices.variables(actual.env or {}),
+        context=choices.context,
+        concurrency=choices.concurrency,
+        dtype=choices.dtype,
+        quantize=choices.quantize,
+        trained_on=choices.trained_on,
+        chat_template=manifest.recipe.chat_template if manifest and choices.chat_template else None,
+        stop=manifest.recipe.stop if manifest and choices.stop else None,
+    )
+
+
+def _surroundings(aws: Aws, live: Live, model: Description, label: Label | None, artifact_uri: str | None) -> Settings:
+    """Return the role, bucket, network, key, tags and scaling."""
+    access = {**model, **live.config}  # on an endpoint with components, these are the config's
+    vpc = access.get("VpcConfig", {})
+    account_id = live.endpoint["EndpointArn"].split(":")[4]
+    key = (label.kms_key if label else None) or live.config.get("KmsKeyId")
+    if not key and label and label.encrypted:
+        key = recover_key(aws, live.name, artifact_uri)
+    return structs.replace(
+        scaling_as_options(_scaling(aws, live)),
+        role=access.get("ExecutionRoleArn"),
+        bucket=own_bucket(aws, account_id, artifact_uri),
+        subnet=tuple(sorted(vpc.get("Subnets", ()))) or None,
+        security_group=tuple(sorted(vpc.get("SecurityGroupIds", ()))) or None,
+        network_isolation=bool(model.get("EnableNetworkIsolation") or access.get("EnableNetworkIsolation")) or None,
+        kms_key=key,
+        tag=_tags(aws, live, model, label),
+    )
+
+
+def _scaling(aws: Aws, live: Live) -> Scaling:
+    """Return the recorded scaling, with whatever the user has since changed in the console."""
+    label = (live.label if live.settled else live.release_label) or live.label
+    recorded = label.scaling if label else Scaling(1, 1)
+    if not (live.settled and live.is_serving):
+        return recorded
+    if not recorded.is_elastic:
+        return Scaling(max(1, live.instance_count), max(1, live.instance_count))
+    target = optional("scaling", lambda: registration(aws, scaled(live.name, live.name if live.component else None)))
+    if target is None or isinstance(target, Skipped):
+        return recorded
+    return Scaling(target["MinCapacity"], max(1, target["MaxCapacity"]), recorded.scale_at)
+
+
+def _tags(aws: Aws, live: Live, model: Description, label: Label | None) -> dict[str, str]:
+    """Return the tags from --tag, which unlike other people's are on the release too."""
+    if label is None:
+        return {}
+    tags = tags_of(aws, "Endpoint", live.endpoint)
+    if label.chosen:  # firstping 0.1 put a tag only on the release that it was given with
+        given = tags_of(aws, live.release_kind, model if live.takes_components else live.config)
+        tags = {key: value for key, value in tags.items() if key in given} if live.settled else given
+    own = ((key, value) for key, value in tags.items() if not key.lower().startswith(_RESERVED_TAGS))
+    return dict([each for each in own if not is_secret(*each)][:MOST_TAGS])
