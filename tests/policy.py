@@ -5,6 +5,8 @@ import re
 from functools import cache
 from pathlib import Path
 
+from tests.standin.needs import action_of
+
 PAGE = Path(__file__).parent.parent / "docs" / "permissions.md"
 CORE, LOOK_UPS = "Deploy, update and delete", "Optional look-ups"
 
@@ -35,6 +37,12 @@ def policies(identity):
     part = PAGE.read_text().partition(f"\n## {identity}\n")[2].partition("\n## ")[0]
     found = re.findall(r"^### (.+?)\n.*?^```json\n(.*?)^```", part, re.MULTILINE | re.DOTALL)
     return {heading: json.loads(text)["Statement"] for heading, text in found}
+
+
+def allowed(call):
+    """Whether one of the caller's policies names the call's action. Resources and conditions are not judged."""
+    named = (action for part in policies("The caller").values() for each in part for action in each["Action"])
+    return action_of(call) in (None, *named)
 
 
 def callers(standin, *headings, bucket=None):

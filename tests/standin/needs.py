@@ -26,17 +26,27 @@ _S3_ACTIONS = {
 }
 
 
+def action_of(call):
+    """The call's own action. None if anyone may make it."""
+    if call.operation == "GetCallerIdentity":
+        return None
+    if call.service == "sagemaker-runtime":
+        return "sagemaker:InvokeEndpoint"
+    prefix = _PREFIXES.get(call.service) or service_model(call.service).signing_name
+    return f"{prefix}:{_S3_ACTIONS.get(call.operation, call.operation) if prefix == 's3' else call.operation}"
+
+
 def of_call(control, call):
     if call.service == "s3":
         yield from _of_s3(control, call)
     elif call.service == "sagemaker-runtime":
-        yield Need("sagemaker:InvokeEndpoint", *_sagemaker_resource(control, "Endpoint", call.params["EndpointName"]))
+        yield Need(action_of(call), *_sagemaker_resource(control, "Endpoint", call.params["EndpointName"]))
         if call.operation not in service_model(call.service).operation_names:
             yield Need("sagemaker:CallWithBearerToken")
-    elif call.operation != "GetCallerIdentity":  # anyone may
-        prefix = _PREFIXES.get(call.service) or service_model(call.service).signing_name
+    elif action := action_of(call):
+        prefix = action.partition(":")[0]
         resource, context = _resource(control, call)
-        yield Need(f"{prefix}:{call.operation}", resource, context)
+        yield Need(action, resource, context)
         # botocore, PutMetricAlarm.Tags: "you must have the cloudwatch:TagResource permission". The others are alike.
         if any(key.startswith("Tags") and value for key, value in call.params.items()):
             yield Need(f"{prefix}:{_TAGGING.get(prefix, 'TagResource')}", resource, context)
@@ -104,7 +114,7 @@ def _tag_context(tags, service="aws"):
 
 def _of_s3(control, call):
     """S3 asks KMS in the caller's name: GenerateDataKey to write, and Decrypt to read or to upload in parts."""
-    params, action = call.params, f"s3:{_S3_ACTIONS.get(call.operation, call.operation)}"
+    params, action = call.params, action_of(call)
     bucket = f"arn:aws:s3:::{params.get('Bucket', '*')}"
     keys = params.get("Keys") or ([params["Key"]] if "Key" in params else [])
     yield from (Need(action, f"{bucket}/{key}") for key in keys)
