@@ -84,7 +84,8 @@ def propose(order: Order, access: Access) -> Intent:
     if under_way or (found and not live):  # it has its instances already
         findings = [each for each in findings if each.cause != "quota"]
     findings += obstacles(aws, live, stack) if live else _namesake(aws, stack)
-    findings += missing_permissions(aws, account, stack, drafted.setup, expires=bool(order.expires))
+    cancels_expiry = order.expires is not None and bool(live and live.label and live.label.expiring)
+    findings += missing_permissions(aws, account, stack, drafted.setup, expires=bool(order.expires) or cancels_expiry)
     can_verify = will_have_fingerprint(drafted.artifact)
     if order.require_match and not can_verify:
         findings.append(NOTHING_TO_MATCH)
