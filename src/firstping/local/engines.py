@@ -56,7 +56,7 @@ def command(engine: Engine, model_dir: Path, env: Mapping[str, str], port: int, 
     planned = settings.get("TENSOR_PARALLEL_SIZE", "")
     if engine == "vllm" and planned.isdecimal() and int(planned) > 1:
         settings["TENSOR_PARALLEL_SIZE"] = str(_parallelism(int(planned), _gpu_count(python), progress))
-    return [*_isolated(python), "-m", _MODULES[engine], *flags(settings)]
+    return [*isolated(python), "-m", _MODULES[engine], *flags(settings)]
 
 
 def environment(model_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -78,7 +78,7 @@ def flags(settings: Mapping[str, str]) -> list[str]:
     return line
 
 
-def _isolated(python: str) -> list[str]:
+def isolated(python: str) -> list[str]:
     """The start of a command line for a Python that ignores what this one was told to ignore."""
     wanted = {
         "-P": python == sys.executable,
@@ -155,7 +155,7 @@ def _has_vllm(python: str) -> bool:
 
 def _ask(python: str, code: str) -> str:
     """The last line that the code prints, or nothing if it cannot run."""
-    command = [*_isolated(python), "-c", code]
+    command = [*isolated(python), "-c", code]
     try:
         done = subprocess.run(command, env=os.environ | _SAFE_PATH, stdin=subprocess.DEVNULL, capture_output=True)
     except OSError:
