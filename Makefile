@@ -5,7 +5,7 @@ READY := .venv/.ready
 # Without cached bytecode, importing torch takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format test-engines test-exhaustive test-install test-aws fuzz bench facts docs
+.PHONY: demo test lint format test-engines test-exhaustive test-install test-aws compare-aws fuzz bench facts docs
 
 demo: $(READY) out/example-adapter/adapter_config.json
 	$(BIN)/firstping deploy out/example-adapter --local --once --prompt "What is the code word?"
@@ -39,7 +39,11 @@ test-install: $(READY)
 
 # This one spends money, in your own account. ARGS may hold --role, --region, --profile and --instance.
 test-aws: $(READY) out/example-adapter/adapter_config.json
-	$(BIN)/python scripts/try_on_aws.py out/example-adapter $(ARGS)
+	$(BIN)/python -m scripts.try_on_aws out/example-adapter --save out/aws-replies.json $(ARGS)
+
+compare-aws: $(READY) out/example-adapter/adapter_config.json
+	$(BIN)/python -m scripts.try_on_aws out/example-adapter $(ARGS) --stand-in --save out/standin-replies.json
+	$(BIN)/python -m scripts.aws_trial.compare out/aws-replies.json out/standin-replies.json
 
 FUZZ_SECONDS ?= 600
 

@@ -1,70 +1,102 @@
-"""Deploys an adapter's base, verifies it, updates it to the fine-tune, rolls back and deletes it, on real AWS."""
+"""Tries firstping on real AWS: a deployment, an update, a rollback, a new role, scaling and an expiry."""
 
 import argparse
 import json
+import os
 import secrets
 import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import firstping
+from firstping.__main__ import handle_signals
+from firstping.aws import Aws
+from firstping.display.streams import Lossy
 from firstping.display.terminal import Terminal
 from firstping.words import hourly
+from scripts.aws_trial import steps
+from scripts.aws_trial.cleanup import clean_up
+from scripts.aws_trial.recording import Recording
+from scripts.aws_trial.trial import Trial
 
-INSTANCE_HOURS = 1.5
-"""A guess: three starts of about ten minutes, two of them beside a running instance, with room to spare."""
+MINUTES, INSTANCE_HOURS = 90, 2.5
+"""Guesses: five starts of about ten minutes, three of them beside a running instance, and the wait for the expiry."""
 
 
-def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(arguments: list[str], sleep: Callable[[float], None] = time.sleep) -> int:
+    given = parse(arguments)
+    with redirect_stdout(Lossy(sys.stdout)), ExitStack() as stack:  # a closed terminal must not stop the clean-up
+        if given.stand_in:
+            standin = stack.enter_context(stand_in())
+            given.role, given.profile, given.yes, sleep = given.role and standin.role, None, True, standin.pass_time
+        return run(given, sleep)
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m scripts.try_on_aws", description=__doc__)
     parser.add_argument("adapter", type=Path)
     for option in ("--base", "--role", "--region", "--profile", "--instance"):
         parser.add_argument(option)
-    parser.add_argument("--yes", action="store_true")
-    given = parser.parse_args(arguments)
-    base = given.base or json.loads((given.adapter / "adapter_config.json").read_bytes())["base_model_name_or_path"]
-    where, name = {"region": given.region, "profile": given.profile}, f"firstping-test-{secrets.token_hex(3)}"
+    parser.add_argument("--yes", action="store_true", help="do not ask before spending")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="where AWS's replies go, scrubbed")
+    parser.add_argument("--stand-in", action="store_true", help="run on the tests' stand-in, for nothing")
+    return parser.parse_args(arguments)
 
-    plan = firstping.plan(given.adapter, base=base, instance=given.instance, **where)
+
+def run(given: argparse.Namespace, sleep: Callable[[float], None]) -> int:
+    base = given.base or json.loads((given.adapter / "adapter_config.json").read_bytes())["base_model_name_or_path"]
+    aws = Aws(given.region, given.profile)
+    plan = firstping.plan(given.adapter, base=base, instance=given.instance, region=aws.region, profile=aws.profile)
+    trial = Trial(secrets.token_hex(4), given.adapter, base, plan.instance, given.role, aws, sleep)
     total = f"about ${plan.usd_per_hour * INSTANCE_HOURS:,.2f}" if plan.usd_per_hour else "an unknown sum"
-    print(f"This runs the endpoint {name} on up to 2 x {plan.instance}, each at {hourly(plan.usd_per_hour)}: {total}.")
+    price = hourly(plan.usd_per_hour)
+    print(f"This takes about {MINUTES} minutes on up to 2 x {plan.instance}, each at {price}: {total}.")
+    print(f"In {aws.region} it makes, and then deletes, the endpoints {trial.name} and {trial.mixed_case_name},")
+    print(f"the bucket {trial.bucket}, IAM roles named firstping-*, and schedules.", flush=True)
     if not (given.yes or Terminal().confirm("Go ahead?")):
         print("Nothing was made. Answer yes, or pass --yes.")
         return 1
 
-    options = {"name": name, "role": given.role, "instance": plan.instance, "yes": True, **where}
+    if given.save:  # a place that cannot be written is found before the money is spent
+        given.save.parent.mkdir(parents=True, exist_ok=True)
+        given.save.touch()
+    recording = Recording(trial.id, aws.region)
     try:
-        first = firstping.deploy(base, **options)
-        passed = [expect("the base is deployed", first.verdict != "mismatch")]
-        passed.append(
-            expect("deploying it again changes nothing", firstping.deploy(base, **options).change == "unchanged")
-        )
-        second = firstping.deploy(given.adapter, base=base, **options)
-        passed.append(expect("it is updated to the fine-tune", (second.change, second.verdict) == ("updated", "match")))
-        passed.append(expect("verify agrees", second.verify().verdict == "match"))
-        second.rollback()
-        passed.append(
-            expect("after a rollback it answers as before", first.invoke(first.prompt, max_tokens=64) == first.reply)
-        )
+        with recording.listening():
+            try:
+                steps.run(trial)
+            finally:
+                clean_up(trial)
     finally:
-        clear_up(name, where)
-    return 0 if all(passed) else 1
+        if given.save and recording.replies:
+            recording.save(given.save, trial.checks)
+            print(f"The replies are in {given.save}")
+    return 0 if all(trial.checks.values()) else 1
 
 
-def expect(claim: str, holds: bool) -> bool:
-    print(f"{'passed' if holds else 'FAILED'}: {claim}")
-    return holds
+@contextmanager
+def stand_in() -> Iterator:
+    """Points this process at a stand-in that answers the optional look-ups, and away from every real account."""
+    from firstping.facts.instances import instances
+    from tests.standin import StandIn
 
-
-def clear_up(name: str, where: dict[str, str | None]) -> None:
-    try:
-        print("Deleted:", ", ".join(firstping.delete(name, yes=True, **where).deleted))
-    except firstping.FirstpingError as error:
-        if error.findings[0].cause != "endpoint-missing":  # then nothing was made
-            raise
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    no_files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
+    with mock.patch.dict(os.environ, kept | no_files, clear=True), StandIn() as standin:
+        os.environ.update(standin.environment)
+        standin.engine, standin.denied_role_actions = "transformers", set()
+        standin.quotas, standin.prices = {each.name: 4 for each in instances()}, {}
+        yield standin
 
 
 if __name__ == "__main__":
+    handle_signals()
     try:
         sys.exit(main(sys.argv[1:]))
     except firstping.FirstpingError as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("Stopped.")

@@ -1,0 +1,1 @@
+"""The parts of `make test-aws`: its steps, its clean-up, the recording of AWS's replies and their comparison."""
