@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import firstping as library
+from firstping.storage import bucket
 from firstping.storage.output import Member
 from firstping.words import MIB
 from tests import tiny
@@ -119,7 +120,7 @@ def test_an_earlier_build_outlives_a_killed_overwrite_and_other_options_keep_not
 @pytest.mark.parametrize("key", ["out", "out.tar.gz"])
 def test_in_s3_nothing_looks_whole_and_no_upload_outlives_the_next_run(model, computed, s3, mishap, key):
     interrupted(mishap, model, f"s3://models/{key}")
-    assert list(objects(s3)) == ([FIRST] if key == "out" else [])
+    assert objects(s3).keys() - {".firstping.partial/lock"} == ({FIRST} if key == "out" else set())
     assert len(unfinished(s3)) == (mishap == KILL)
 
     assert firstping(*arguments(model, f"s3://models/{key}")).status == 0
@@ -132,9 +133,10 @@ def test_a_connection_that_drops_for_good_in_mid_upload_reports_the_upload(model
     with FlakyLink(standin.url, up_bytes=25 * MIB, drops=999) as link, monkeypatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", link.url)
         patch.setenv("AWS_MAX_ATTEMPTS", "1")
+        patch.setattr(bucket, "_PART_PAUSES_S", (0,))
         failed = firstping(*arguments(model, "s3://models/out"))
     assert failed.causes == ["network"]
-    assert (list(objects(s3)), unfinished(s3)) == ([FIRST], [f"out/{SECOND}"])
+    assert (list(objects(s3)), unfinished(s3)) == ([".firstping.partial/lock", FIRST], [f"out/{SECOND}"])
     assert f"list-multipart-uploads --bucket models --prefix out/{SECOND}" in failed.words
 
     computed.clear()

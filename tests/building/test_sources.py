@@ -102,7 +102,10 @@ def test_an_archive_is_replaced_only_when_asked_and_never_when_it_is_the_source(
     source = job_output(fine_tune, tmp_path / "source.tar.gz", "model/")
     before, output = source.read_bytes(), Path(shutil.copy(source, tmp_path / "out.tar.gz"))
     assert build(source, output).causes == build(source, source, "--overwrite").causes == ["output-exists"]
+    assert build(source, output, "--overwrite").causes == ["output-exists"], "firstping did not build it"
     assert source.read_bytes() == output.read_bytes() == before
+    output.unlink()
+    assert (build(source, output).status, build(source, output).causes) == (0, ["output-exists"])
     assert build(source, output, "--overwrite").status == 0
     assert without_manifest(contents(output)) == expected
     assert sorted(tmp_path.iterdir()) == [output, source]

@@ -13,6 +13,7 @@ from huggingface_hub import constants
 from firstping.hosting import patience
 from firstping.remote import parcel
 from tests import tiny
+from tests.command import firstping
 from tests.remote.conftest import BUCKET, OUT
 from tests.storage.loopback_hub import COMMIT, REPO, TOKEN, LoopbackHub
 
@@ -55,6 +56,7 @@ def test_three_workers_run_the_shipped_code_and_write_what_a_local_build_does(si
     assert all(f"worker {n}: The shipped copy wrote model-" in outcome.words for n in (1, 2, 3))
     assert "3 x ml.c5.2xlarge for about 5 minutes, about $0.10" in outcome.words
     order = list(dict.fromkeys(key.removeprefix("built/") for key in uploads(standin) if key.startswith("built/")))
+    order.remove(".firstping.partial/lock")
     assert (sorted(order[: len(shards(built))]), order[-1]) == (shards(built), "firstping.json")
     (code,) = (content for name, content in staged.items() if name.endswith(".zip"))
     assert "firstping/notes.txt" not in zipfile.ZipFile(io.BytesIO(code)).namelist()
@@ -188,7 +190,7 @@ def test_a_base_that_changes_is_the_workers_own_finding(site, standin, meanwhile
 
 def test_there_is_no_manifest_if_a_finished_shard_goes_missing(site, standin, meanwhile):
     def remove_one():
-        site.s3.delete_object(Bucket=BUCKET, Key=f"built/{min(site.objects())}")
+        site.s3.delete_object(Bucket=BUCKET, Key=f"built/{shards(site.objects())[0]}")
         standin.processing.held = set()
 
     standin.processing.held = {"algo-2"}
@@ -196,6 +198,25 @@ def test_there_is_no_manifest_if_a_finished_shard_goes_missing(site, standin, me
     outcome = site.remotely("--workers", 2)
     assert (outcome.status, "was removed or replaced during the build" in outcome.words) == (1, True)
     assert sorted(site.objects()) == shards(site.objects())
+
+
+def test_a_job_replaces_only_an_earlier_builds_files_and_only_at_its_end(site, standin, meanwhile):
+    assert firstping(*site.command(OUT, "--dtype", "float16")).status == 0
+    site.s3.put_object(Bucket=BUCKET, Key="built/README.md", Body=b"mine")
+    before, seen = site.objects(), {}
+
+    def look():
+        seen.update(files=site.objects(), other=firstping(*site.command(OUT, "--overwrite")))
+        standin.processing.held = set()
+
+    standin.processing.held = {"algo-2"}
+    meanwhile(lambda: standin.processing.jobs[0].instances[0].exit_code == 0, look)
+    outcome = site.remotely("--overwrite", "--workers", 2)
+
+    assert (outcome.status, "replaced a build of" in outcome.words) == (0, True)
+    assert before.items() < seen["files"].items()
+    assert seen["other"].causes == ["output-exists"] and "the job firstping-build-" in seen["other"].words
+    assert site.objects() == site.locally() | {"README.md": b"mine"}
 
 
 def test_dependencies_that_cannot_be_installed_are_named(site, monkeypatch):

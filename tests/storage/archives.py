@@ -27,4 +27,4 @@ def contents(place):
     if place.is_dir():
         return {path.relative_to(place).as_posix(): path.read_bytes() for path in place.rglob("*") if path.is_file()}
     with tarfile.open(place, "r:gz") as tar:
-        return {member.name: tar.extractfile(member).read() for member in tar}
+        return {member.name: tar.extractfile(member).read() for member in tar if member.isfile()}

@@ -9,10 +9,8 @@ import pytest
 from firstping.aws import Aws
 from firstping.errors import FirstpingError
 from firstping.storage.bucket import Bucket
-from firstping.storage.output import MANIFEST, Member
 from firstping.storage.s3 import S3Uri
 from firstping.storage.sources import Access, open_source
-from firstping.storage.to_s3 import PrefixOutput
 from firstping.words import MIB
 
 LARGE = random.Random(0).randbytes(MIB) * 17
@@ -58,13 +56,6 @@ def test_a_failed_part_stops_the_stream_and_aborts_the_upload(standin, s3):
     assert [finding.cause for finding in caught.value.findings] == ["iam-denied"]
     assert len(list(chunks)) > 80
     assert "Uploads" not in s3.list_multipart_uploads(Bucket="models")
-
-
-def test_a_prefix_above_other_builds_is_not_taken_for_an_interrupted_one(s3):
-    members = [Member(name, 2, lambda: [b"{}"]) for name in ("config.json", MANIFEST)]
-    PrefixOutput(Aws(), S3Uri("models", "all/first")).write("key", members, lambda count: None)
-    holds = [PrefixOutput(Aws(), S3Uri("models", key)).holds() for key in ("all/first", "all", "all/second")]
-    assert holds == ["artifact", "other", "nothing"]
 
 
 def test_a_key_that_is_not_utf8_is_refused_by_name():

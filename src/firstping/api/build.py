@@ -34,6 +34,7 @@ from firstping.planning.wishes import Wishes
 from firstping.progress import Progress
 from firstping.results import Built
 from firstping.stack.setup import Setup
+from firstping.storage.s3 import is_s3
 from firstping.transforms.dtype import DTypeChoice
 from firstping.transforms.recipe import TrainedOn
 
@@ -88,20 +89,32 @@ def build(
     artifact = Artifact.of(inputs, with_scheme(recipe, scheme), parse_image(image) if image else None)
     require_whole(artifact.as_built())
     advice = (*advice, *(_unservable(artifact, image) if image else ()))
-    report = Report()
     if cluster:
         account = resolve(access.aws, role=role, bucket=bucket, create_role=True)
-        report = build_in_job(artifact, destination.uri, cluster, account, setup, access, overwrite=overwrite, yes=yes)
+        uri = destination.uri
+        report, replaced = build_in_job(artifact, uri, cluster, account, setup, access, overwrite=overwrite, yes=yes)
     else:
-        artifact.write(destination, access.progress)
+        replaced = artifact.write(destination, access.progress)
+        of_a_job = {"role": role, "bucket": bucket, "subnet": subnet, "security-group": security_group, "tag": tag}
+        report = Report(findings=tuple(_unused(of_a_job, kms_key, destination.uri)))
     return Built(
         output=destination.uri,
-        steps=artifact.model.steps,
+        steps=(*artifact.model.steps, *replaced.steps),
         size_bytes=artifact.size_bytes,
         quantization=artifact.quantization,
         findings=ranked([*artifact.findings, *advice, *report.findings]),
         skipped=report.skipped,
     )
+
+
+def _unused(of_a_job: Mapping[str, object], kms_key: str | None, output: str) -> Iterator[Finding]:
+    """These are not refused, since one firstping.toml serves `deploy` and every kind of build."""
+    if given := [f"--{name}" for name, value in of_a_job.items() if value]:
+        message = f"the build ran on this machine, so {' and '.join(given)} had no effect"
+        yield Finding("setting-ignored", "warning", message, "add --remote to build in AWS, or leave that out")
+    if kms_key and not is_s3(output):
+        message = "the output is not encrypted: --kms-key applies only to one in S3"
+        yield Finding("setting-ignored", "warning", message, "build to s3://, or leave the option out", output)
 
 
 def _unservable(artifact: Artifact, image: str) -> Iterator[Finding]:

@@ -2,7 +2,6 @@
 
 from firstping.api.arguments import ask_first
 from firstping.building.artifact import Artifact
-from firstping.building.outputs import in_use
 from firstping.errors import FirstpingError, misuse
 from firstping.findings import Report, ranked
 from firstping.hosting.account.identity import Account, ensure_bucket
@@ -12,9 +11,10 @@ from firstping.remote.job import Remote, prepare
 from firstping.remote.run import build_remotely, clear_up_after, is_running
 from firstping.stack.setup import Setup
 from firstping.storage.archive import is_archive
+from firstping.storage.replacing import Replacement
 from firstping.storage.s3 import S3Uri, is_s3
 from firstping.storage.sources import Access
-from firstping.storage.to_s3 import PrefixOutput
+from firstping.storage.to_s3_locked import LockedPrefixOutput
 
 
 def require_prefix(output: str) -> None:
@@ -36,18 +36,18 @@ def build_in_job(
     *,
     overwrite: bool,
     yes: bool,
-) -> Report:
+) -> tuple[Report, Replacement]:
     aws, progress = access.aws, access.progress
     setup = with_key_arn(aws, setup)
-    output = PrefixOutput(aws, S3Uri.parse(uri), kms_key=setup.kms_key)
+    output = LockedPrefixOutput(aws, S3Uri.parse(uri), kms_key=setup.kms_key, overwrite=overwrite)
+    output.look()
     with progress.waiting("Checking the account"):
         job = prepare(artifact, remote, account, setup, access, output.uri)
-    if output.holds() == "artifact" and not overwrite:
-        if not output.is_whole(artifact.key):
-            raise in_use(output)
+    if not overwrite and output.is_whole(artifact.key):
         progress.say("This very build is already there")  # as when its job finished with the laptop shut
         clear_up_after(job, output, access)
-        return Report()
+        return Report(), Replacement()
+    replaced = output.plan(artifact.key, artifact.members())
     if not is_running(job, output, access):
         if not job.report.ok:
             raise FirstpingError(*job.report.findings)
@@ -57,4 +57,4 @@ def build_in_job(
         ensure_bucket(aws, account)
         ensure_role(aws, account, setup, progress, remote=True)
     build_remotely(job, output, access)
-    return Report(skipped=(*account.skipped, *job.report.skipped))
+    return Report(skipped=(*account.skipped, *job.report.skipped)), replaced

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from firstping.api.arguments import Place, access_for, as_env, place
+from firstping.building.integrity import compare_with_manifest
 from firstping.causes.container.tensor_parallel_mismatch import CAUSE as TENSOR_PARALLEL
 from firstping.checking.gather import gather, model_wanted
 from firstping.checking.judge import judge
@@ -12,7 +13,7 @@ from firstping.deployment import Deployment
 from firstping.errors import FirstpingError, misuse
 from firstping.facts.images import parse_image
 from firstping.facts.instances import instance as instance_named
-from firstping.findings import Finding, Skipped, ranked
+from firstping.findings import Finding, Report, Skipped, ranked
 from firstping.paths import local_path
 from firstping.planning.settings import gpu_counts, spec_for
 from firstping.planning.wishes import Wishes
@@ -78,6 +79,10 @@ def check(
 
         deployment = replace(deployment, answers=ask_account(access.aws, deployment.spec))
 
+    integrity = Report()
+    if files.checkpoint:
+        with access.progress.waiting("Comparing the files with their manifest"):
+            integrity = compare_with_manifest(files.checkpoint)
     report, memory, gpus = judge(deployment), None, 0
     with suppress(Unknown, FirstpingError):
         memory, serving = deployment.memory, deployment.serving
@@ -89,8 +94,8 @@ def check(
         gpu_count=judged.instance.gpu_count if judged.instance else 0,
         gpus_used=gpus,
         memory=memory,
-        findings=ranked([*(files.unreadable if uri else ()), *report.findings]),
-        skipped=(*left_alone, *report.skipped),
+        findings=ranked([*(files.unreadable if uri else ()), *report.findings, *integrity.findings]),
+        skipped=(*left_alone, *report.skipped, *integrity.skipped),
     )
 
 

@@ -9,7 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from firstping.building.carrying import contradictions, in_words, informed, require_fresh
 from firstping.building.inputs import Inputs
-from firstping.building.manifest import Entry, Manifest, Origin, storable
+from firstping.building.integrity import require_undamaged
+from firstping.building.manifest import Manifest, Origin, storable
+from firstping.building.outputs import Output
 from firstping.building.sampling import doubts_about, measure
 from firstping.building.shards import Shard, index_of, lay_out, shard_member, size_of
 from firstping.checkpoint.cost import Quantization
@@ -22,7 +24,9 @@ from firstping.fingerprints import FILE_NAME, Fingerprint
 from firstping.parallel import NETWORK_THREADS, cores
 from firstping.progress import Progress
 from firstping.storage.files import File, MemoryFile, Source
-from firstping.storage.output import MANIFEST, Member, Output
+from firstping.storage.output import Member
+from firstping.storage.record import Entry
+from firstping.storage.replacing import Replacement
 from firstping.storage.s3 import is_s3
 from firstping.transforms.recipe import Recipe, Unrounded, transform_keeping_unrounded
 from firstping.version import __version__
@@ -43,10 +47,12 @@ class Artifact:
         recipe = informed(recipe, inputs.fingerprint, inputs.own)
         if inputs.fingerprint and thorough:
             require_fresh(inputs.fingerprint, inputs.own)
+        doubts = [each for read in inputs.checkpoints for each in require_undamaged(read)] if thorough else []
         if image and image.release:
             stored = inputs.base if inputs.own.adapter and inputs.base else inputs.own
             recipe = msgspec.structs.replace(recipe, layout=family_of(image.release).layout(image.release, stored))
         model, unrounded = transform_keeping_unrounded(inputs.own, inputs.base, recipe, thorough=thorough)
+        model = model.noting(*doubts)
         if inputs.fingerprint is None:
             return cls(inputs, recipe, model, None, unrounded)
         model = model.after(in_words(inputs.fingerprint)).noting(*contradictions(inputs.fingerprint, recipe, model))
@@ -89,22 +95,22 @@ class Artifact:
     def size_bytes(self) -> int:
         return sum(t.size_bytes for t in self.model.tensors.values()) + sum(f.size for f in self._small_files.values())
 
-    def write(self, output: Output, progress: Progress) -> None:
+    def members(self) -> list[Member]:
+        """Every file in the order of writing, which ends with the manifest."""
         members = [shard_member(name, shard, remote=self.reads_remotely) for name, shard in self.shards.items()]
-        members += [Member.of(name, file) for name, file in self.companions.items()]
-        manifest = self.manifest
+        return self.manifest.after([*members, *(Member.of(name, file) for name, file in self.companions.items())])
 
-        def summed() -> list[bytes]:
-            return [manifest.with_checksums({member.name: member.checksum for member in members}).encode()]
-
-        members.append(Member(MANIFEST, len(manifest.encode()), summed))
+    def write(self, output: Output, progress: Progress) -> Replacement:
+        for checkpoint in self.inputs.checkpoints:
+            require_undamaged(checkpoint, download=True)
+        members = self.members()
         total_bytes = sum(member.size for member in members)
         # Each thread already has a core, so BLAS must not start more.
         with (
             threadpool_limits(1, "blas"),
             progress.transfer("Uploading" if is_s3(output.uri) else "Writing", total_bytes) as advance,
         ):
-            output.write(self.key, members, advance)
+            return output.write(self.key, members, advance)
 
     @cached_property
     def shards(self) -> dict[str, Shard]:
@@ -159,5 +165,5 @@ class Artifact:
             steps=tuple(map(storable, self.model.steps)),
             warnings=tuple(sorted({each.cause for each in self.findings if each.severity == "warning"})),
             quantization=self.quantization,
-            files={name: Entry(size_bytes, "0" * 8) for name, size_bytes in sizes.items()},
+            files={name: Entry.of(size_bytes, 0) for name, size_bytes in sizes.items()},
         )

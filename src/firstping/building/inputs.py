@@ -28,6 +28,10 @@ class Inputs:
     base: Checkpoint | None
     fingerprint: Fingerprint | None = None
 
+    @property
+    def checkpoints(self) -> tuple[Checkpoint, ...]:
+        return (self.own, self.base) if self.base else (self.own,)
+
 
 def open_inputs(source: str, base: str | None, access: Access, fingerprint: Fingerprint | None = None) -> Inputs:
     """Without a `fingerprint`, the one that was saved with the source is taken."""

@@ -1,6 +1,6 @@
 """firstping.json: what an artifact was built from, how, and the checksum of each of its files."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct, structs
@@ -10,9 +10,9 @@ from firstping.checkpoint.text import read_text
 from firstping.errors import refusal
 from firstping.secrets import without_keys
 from firstping.storage.files import File
+from firstping.storage.output import CONFIG, MANIFEST, Member
+from firstping.storage.record import FORMAT, Entry
 from firstping.transforms.recipe import Recipe
-
-FORMAT = 1
 
 
 class Origin(Struct, frozen=True):
@@ -20,12 +20,6 @@ class Origin(Struct, frozen=True):
     """`adapter`, `base` or `model`."""
     uri: str
     revision: str | None
-
-
-class Entry(Struct, frozen=True):
-    size: int
-    crc32: str
-    """In hex. It is the checksum that S3 and gzip keep too, and costs a build almost nothing."""
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -41,10 +35,18 @@ class Manifest(Struct, frozen=True, kw_only=True):
     quantization: Quantization | None = None
     files: dict[str, Entry]
 
-    def with_checksums(self, checksums: Mapping[str, int | None]) -> "Manifest":
-        """The encoded length stays the same, so it can be known ahead of them."""
-        files = {name: Entry(entry.size, f"{checksums[name] or 0:08x}") for name, entry in self.files.items()}
-        return structs.replace(self, files=files)
+    def after(self, members: Sequence[Member]) -> list[Member]:
+        """Return the members and then this manifest, which takes their checksums once they have been written.
+
+        Those do not change its length, so that is known ahead.
+        """
+
+        def content() -> list[bytes]:
+            entries = {member.name: Entry.of(member.size, member.checksum) for member in members}
+            return [structs.replace(self, files={name: entries[name] for name in self.files}).encode()]
+
+        in_order = sorted(members, key=lambda member: member.name == CONFIG)
+        return [*in_order, Member(MANIFEST, len(self.encode()), content)]
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

@@ -1,54 +1,60 @@
 """Opens OUT, and guards what must not be overwritten."""
 
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import Protocol
 
 from firstping.building.inputs import Inputs
-from firstping.errors import FirstpingError, misuse, on_disk, refusal
+from firstping.errors import misuse, on_disk, refusal
 from firstping.paths import local_path
 from firstping.storage.archive import is_archive
 from firstping.storage.files import Source
 from firstping.storage.folder import LocalFile
-from firstping.storage.output import Output
+from firstping.storage.output import Advance, Member
+from firstping.storage.replacing import Replacement
 from firstping.storage.s3 import S3Uri, is_s3
 from firstping.storage.sources import Access
 from firstping.storage.to_archive import ArchiveOutput, S3ArchiveOutput
 from firstping.storage.to_folder import FolderOutput
-from firstping.storage.to_s3 import PrefixOutput
+from firstping.storage.to_s3_locked import LockedPrefixOutput
 
 
-def open_output(given: str, inputs: Inputs, access: Access, *, overwrite: bool, kms_key: str | None = None) -> Output:
-    """The key encrypts an output in S3."""
-    output = _output(given, access, kms_key)
-    for checkpoint in filter(None, (inputs.own, inputs.base)):
+class Output(Protocol):
+    uri: str
+
+    def write(self, key: str, members: Sequence[Member], advance: Advance) -> Replacement:
+        """Store the members, which end with the manifest, keeping what an interrupted run of this key finished."""
+
+
+NamedOutput = FolderOutput | ArchiveOutput | S3ArchiveOutput | LockedPrefixOutput
+
+
+def open_output(
+    given: str, inputs: Inputs, access: Access, *, overwrite: bool, kms_key: str | None = None
+) -> NamedOutput:
+    """Open the place that -o names, or refuse it. The key encrypts an output in S3."""
+    output = _output(given, access, kms_key, overwrite)
+    for checkpoint in inputs.checkpoints:
         if _overlap(output.uri, checkpoint.source):
             message = f"the output would be written in or over {checkpoint.source.uri}, and a source is never changed"
             raise refusal("output-exists", message, fix="choose a place outside it with -o", location=output.uri)
-    held = output.holds()
-    if held == "other":
-        message = "the output exists, and holds something that firstping did not build"
-        raise refusal("output-exists", message, fix="choose another with -o, or remove it", location=output.uri)
-    if held == "artifact" and not overwrite:
-        raise in_use(output)
+    output.require_free()
     return output
 
 
-def in_use(output: Output) -> FirstpingError:
-    fix = "pass --overwrite to replace it, or choose another with -o"
-    return refusal("output-exists", "the output exists", fix=fix, location=output.uri)
-
-
-def _output(given: str, access: Access, kms_key: str | None) -> Output:
+def _output(given: str, access: Access, kms_key: str | None, overwrite: bool) -> NamedOutput:
     if not given:
         raise misuse("the output has no name", fix="name a folder with -o")
     if given.lower().endswith((".tar", ".zip", ".tar.zst", ".tar.xz", ".tar.bz2")):
         raise misuse(f"SageMaker reads no archive like {given}", fix="end the name in .tar.gz, or name a folder")
     if not is_s3(given):
         path = local_path(given)
-        return ArchiveOutput(path) if is_archive(given) else FolderOutput(path)
+        return (ArchiveOutput if is_archive(given) else FolderOutput)(path, overwrite=overwrite)
     if access.offline:
         raise misuse(f"{given} cannot be written without calling AWS", fix="drop --offline, or build to a folder")
     uri = S3Uri.parse(given)
-    return (S3ArchiveOutput if is_archive(uri.key) else PrefixOutput)(access.aws, uri, kms_key=kms_key)
+    kind = S3ArchiveOutput if is_archive(uri.key) else LockedPrefixOutput
+    return kind(access.aws, uri, kms_key=kms_key, overwrite=overwrite)
 
 
 def _overlap(output: str, source: Source) -> bool:

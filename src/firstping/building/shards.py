@@ -64,7 +64,7 @@ def shard_member(name: str, shard: Shard, *, remote: bool, threads: int | None =
         jobs = (partial(_chunk, t, rows) for t in shard.values() for rows in runs(0, t.rows, t.row_bytes, chunk_bytes))
         yield from in_order(jobs, threads or usual_threads)
 
-    return Member(name, size_of(shard), content)
+    return Member(name, size_of(shard), content, remote=remote)
 
 
 def _keep_freed_memory() -> None:

@@ -18,7 +18,7 @@ from firstping.cli.output import finish, working
 @options.image
 @click.option("--instance", metavar="TYPE", help="Where it is to run; by default --quantize suits the most GPUs.")
 @click.option("--shard-bytes", metavar="N", type=options.COUNT, help="The size of a weight file; 2 GiB by default.")
-@click.option("--overwrite", is_flag=True, help="Replace an earlier build at OUT.")
+@click.option("--overwrite", is_flag=True, help="Replace the files of an earlier build at OUT, and no others.")
 @options.remote
 @click.option("--role", metavar="ROLE", help="With --remote: the job's execution role, by name or ARN.")
 @click.option(

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from firstping.aws import Aws, unless
+from firstping.aws import Aws, error_code, unless
 from firstping.findings import Finding, Report, Skipped
 from firstping.hosting.account.quotas import quota_limit
 from firstping.hosting.account.rights import denials, trust_faults
+from firstping.hosting.account.roles import notebook_role
 from firstping.hosting.optional import Outcomes, report_of, start
 from firstping.hosting.patience import patiently_paged
 from firstping.remote.hub_secret import secrets_manager
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from firstping.remote.job import Job
 
 _QUOTA = "{} for processing job usage"
+_SECRET = "AmazonSageMaker-hub-token"
+"""AmazonSageMakerFullAccess reads only the secrets whose names start so."""
 
 
 def look_ahead(aws: Aws, job: "Job", output: str) -> Report:
@@ -28,7 +31,7 @@ def look_ahead(aws: Aws, job: "Job", output: str) -> Report:
             ("quota", lambda: _quota(aws, job)),
             ("aws-role", lambda: trust_faults(aws, account.role) if account.role_exists else ()),
             ("iam-denied", lambda: _rights(aws, job, output)),
-            ("hub-auth", lambda: _secret(aws, job.remote.hub_secret)),
+            ("hub-auth", lambda: _secret(aws, job)),
         ]
     )
     return report_of([*_gates(aws, job), *_remarks(job), *answers])
@@ -60,10 +63,22 @@ def _rights(aws: Aws, job: "Job", output: str) -> Outcomes:
     return [Finding("aws-role", "note", message)]
 
 
-def _secret(aws: Aws, name: str | None) -> Outcomes:
+def _secret(aws: Aws, job: "Job") -> Outcomes:
+    name = job.remote.hub_secret
     if name is None:
         return
-    if not unless("ResourceNotFoundException", lambda: secrets_manager(aws, name).describe_secret(SecretId=name)):
+    try:
+        found = unless("ResourceNotFoundException", lambda: secrets_manager(aws, name).describe_secret(SecretId=name))
+    except Exception as error:
+        if error_code(error) != "AccessDeniedException":
+            raise
+        if notebook_role(aws.client("sts").get_caller_identity()["Arn"]) != job.account.role_name:
+            raise
+        message = f"the job's role {job.account.role_name} may not look up {name}, and so may not read it either"
+        fix = f"grant it secretsmanager:GetSecretValue, or store the token under a name such as {_SECRET}"
+        yield Finding("hub-auth", "warning", message, fix, "--hub-secret")
+        return
+    if not found:
         fix = f"check the name with `aws secretsmanager list-secrets {aws.flags}`"
         yield Finding("hub-auth", "error", f"Secrets Manager has no secret {name}", fix, "--hub-secret")
 
@@ -81,8 +96,8 @@ def _gates(aws: Aws, job: "Job") -> Iterator[Finding]:
             "hub-auth",
             "error",
             f"{repo} is gated or private, and this machine's token is never sent to the workers",
-            "store a read token with `aws secretsmanager create-secret --name firstping/hub --secret-string "
-            f"file://TOKEN_FILE {aws.flags}`, let the role read it, and pass --hub-secret firstping/hub",
+            f"store a read token with `aws secretsmanager create-secret --name {_SECRET} --secret-string "
+            f"file://TOKEN_FILE {aws.flags}`, let the role read it, and pass --hub-secret {_SECRET}",
         )
 
 

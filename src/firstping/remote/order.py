@@ -12,7 +12,9 @@ from firstping.checkpoint.safetensors import header_for
 from firstping.findings import Finding
 from firstping.storage.files import Address
 from firstping.storage.s3 import S3Uri
+from firstping.storage.s3_lock import Holder
 from firstping.storage.to_s3 import PrefixOutput
+from firstping.storage.to_s3_locked import LockedPrefixOutput
 
 ORDER = "order.json"
 
@@ -35,9 +37,23 @@ class Destination(Struct, frozen=True):
     uri: str
     owner: str | None
     kms_key: str | None
+    holder: Holder | None = None
+    """Of the lock on a prefix that the user named."""
+    shard_folder: str = ""
+
+    @classmethod
+    def of(cls, output: PrefixOutput) -> "Destination":
+        lock = output.lock if isinstance(output, LockedPrefixOutput) else None
+        bucket = output.bucket
+        return cls(output.uri, bucket.owner, bucket.kms_key, lock.holder if lock else None, output.shard_folder)
 
     def open(self, aws: Aws) -> PrefixOutput:
-        return PrefixOutput(aws, S3Uri.parse(self.uri), self.owner, self.kms_key)
+        if self.holder is None:
+            return PrefixOutput(aws, S3Uri.parse(self.uri), self.owner, self.kms_key)
+        output = LockedPrefixOutput(aws, S3Uri.parse(self.uri), self.owner, self.kms_key)
+        output.hold(self.holder)
+        output.shard_folder = self.shard_folder
+        return output
 
 
 class Order(Struct, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from firstping.aws import Aws, error_code, explained
 from firstping.hosting.account.rights import Needs
+from firstping.hosting.releases.artifacts import artifact_at
 from firstping.progress import Progress
 from firstping.remote.staging import JOBS
 from firstping.stack.names import digest
@@ -20,12 +21,17 @@ _WRITE = ["s3:AbortMultipartUpload", "s3:GetObject", "s3:PutObject"]
 def needs_of(job: "Job", region: str, output: str) -> Needs:
     arn = f"arn:{job.account.partition}"
 
-    def to_write(prefix: S3Uri) -> dict[str, list[str]]:
-        return {f"{arn}:s3:::{prefix.bucket}": ["s3:ListBucket"], f"{arn}:s3:::{prefix.bucket}/{prefix.key}*": _WRITE}
+    def to_write(prefix: S3Uri, *more: str) -> dict[str, list[str]]:
+        bucket = f"{arn}:s3:::{prefix.bucket}"
+        return {bucket: ["s3:ListBucket"], f"{bucket}/{prefix.key}*": [*_WRITE, *more]}
 
+    # Where the user names the output, the job deletes its lock and the files of an earlier build.
+    to_replace = () if artifact_at(output) else ("s3:DeleteObject",)
+    to_clear_up = ("s3:DeleteObject",) if job.account.role_is_own else ()  # otherwise the command does it
+    jobs = S3Uri(job.account.bucket, JOBS)
     needs = {
-        f"write {output}": to_write(S3Uri.parse(output)),
-        f"use the job's files in bucket {job.account.bucket}": to_write(S3Uri(job.account.bucket, JOBS)),
+        f"write {output}": to_write(S3Uri.parse(output), *to_replace),
+        f"use the job's files in bucket {job.account.bucket}": to_write(jobs, *to_clear_up),
     }
     for uri in sorted(_read_in_s3(job)):
         needs[f"read {uri}"] = {f"{arn}:s3:::{uri.removeprefix('s3://')}": ["s3:GetObject"]}

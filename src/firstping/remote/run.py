@@ -1,6 +1,5 @@
 """Starts a remote build or joins the one that runs, follows it to its end, and clears up after it."""
 
-import shlex
 from contextlib import suppress
 from uuid import uuid4
 
@@ -42,7 +41,14 @@ def build_remotely(job: Job, output: PrefixOutput, access: Access) -> None:
         name = last["ProcessingJobName"]
         access.progress.say(f"Joining the job {name}, which is already building this")
     else:
-        _start(name, last, job, output, access)
+        try:
+            with output.reserved(job.artifact.key, job.artifact.members(), name):
+                _start(name, last, job, output, access)
+        except BaseException:
+            with suppress(FirstpingError):
+                if not is_running(job, output, access):
+                    output.release(job.artifact.key, name)
+            raise
     try:
         ended, last_lines = follow(name, output, shards, access)
     except KeyboardInterrupt as error:
@@ -70,11 +76,8 @@ def _start(name: str, last: Description | None, job: Job, output: PrefixOutput, 
     if last:
         _remove(_staging(aws, last, job))
     sizes = {shard: entry.size for shard, entry in artifact.manifest.files.items() if shard in artifact.shards}
-    finished = persistently(lambda: output.keep_finished(artifact.key, sizes))
-    output.abort_uploads(sizes)
-    kept = {shard: checksum for shard, checksum in finished.items() if checksum is not None}
-    destination = Destination(output.uri, output.bucket.owner, output.bucket.kms_key)
-    order, files = pack(job, aws.region, destination, staging.at, kept)
+    kept = persistently(lambda: output.finished(artifact.key, sizes))
+    order, files = pack(job, aws.region, Destination.of(output), staging.at, kept)
     try:
         persistently(lambda: staging.upload(files, access.progress))
     except BaseException as error:
@@ -135,14 +138,11 @@ def _clear_up(aws: Aws, ended: Description, job: Job, output: PrefixOutput) -> l
     """Remove all but the finished shards, and say what remains."""
     shards = job.artifact.shards
     left = _remove(_staging(aws, ended, job))
-    output.abort_uploads(shards)
     with suppress(FirstpingError):
+        output.clear_up_after(job.artifact.key, ended["ProcessingJobName"], shards)
         if not output.is_whole(job.artifact.key) and (kept := shards.keys() & output.names()):
             message = f"the artifact has no manifest yet; S3 keeps {len(kept)} of its {len(shards)} shards"
-            fix = (
-                f"run the same command again to go on from there, or `aws s3 rm --recursive {shlex.quote(output.uri)}`"
-            )
-            left.append(Finding("leftovers", "note", message, fix, output.uri))
+            left.append(output.leftovers(message))
         revoke(aws, job, output.uri)
     return left
 

@@ -2,6 +2,7 @@
 
 firstping/jobs/<job>/<run>/input/...          the code, the order and local files, which SageMaker downloads
 firstping/jobs/<job>/<run>/receipts/<rank>    what each worker did
+firstping/jobs/<job>/<run>/finisher           the rank of the worker that finishes the artifact
 """
 
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from firstping.aws import Aws
 from firstping.progress import Progress
 from firstping.remote.order import ORDER, Destination, Order, Receipt
 from firstping.storage.bucket import Bucket
+from firstping.storage.conditional import ConditionalBucket, on_conflict
 from firstping.storage.files import File
 from firstping.storage.output import Member
 from firstping.storage.s3 import S3Uri, list_objects
@@ -49,6 +51,13 @@ class Staging:
     def receipts(self) -> dict[int, Receipt]:
         files = list_objects(self._bucket.aws, S3Uri(self._bucket.name, self._prefix + _RECEIPTS))
         return {int(rank): msgspec.json.decode(file.read(), type=Receipt) for rank, file in files.items()}
+
+    def elect(self, rank: int) -> bool:
+        """Return whether this worker is the one to finish the artifact, since two may be last together."""
+        key, body = self._prefix + "finisher", str(rank).encode()
+        with on_conflict():
+            ConditionalBucket(self._bucket, None).put(key, body)
+        return bool(self._bucket.call("get_object", Key=key)["Body"].read() == body)
 
     def remove(self, *, other_runs: bool = True) -> None:
         """A run that was killed while staging left its files under the same job's name."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 from threadpoolctl import threadpool_limits
@@ -24,10 +25,10 @@ from firstping.remote.order import ORDER, Listing, Order, Receipt, Staged, layou
 from firstping.remote.staging import Staging
 from firstping.secrets import redacted
 from firstping.storage.archive import read_archive
-from firstping.storage.files import Address, File, InArchive, InS3, MemoryFile, OnHub, Source
+from firstping.storage.files import Address, File, InArchive, InS3, OnHub, Source
 from firstping.storage.folder import LocalFile
 from firstping.storage.hub import HubFile
-from firstping.storage.output import MANIFEST, Member
+from firstping.storage.output import Member
 from firstping.storage.s3 import S3File, S3Uri
 from firstping.transforms.recipe import transform
 from firstping.version import __version__
@@ -133,14 +134,19 @@ class _Worker:
         sizes = {name: entry.size for name, entry in order.manifest.files.items() if name not in order.companions}
         if len(receipts) < len(order.shares) or checksums.keys() != sizes.keys():
             return
-        stored = persistently(partial(self._output.finished, self._key, sizes))
-        if wrong := [name for name in sizes if name not in stored or stored[name] not in (None, checksums[name])]:
+        if not persistently(partial(self._staging.elect, self._rank)):
+            return
+
+        def lost(name: str) -> NoReturn:
             fix = "let nothing else write there, and run the same command again"
-            message = f"{wrong[0]} was removed or replaced during the build"
+            message = f"{name} was removed or replaced during the build"
             raise refusal("remote-failed", message, fix=fix, location=self._output.uri)
-        for name, at in order.companions.items():
-            checksums[name] = self._put(Member.of(name, self._open(at)))
-        self._put(Member.of(MANIFEST, MemoryFile(MANIFEST, order.manifest.with_checksums(checksums).encode())))
+
+        members = [Member(name, sizes[name], partial(lost, name), checksums[name]) for name in sizes]
+        members += [Member.of(name, self._open(at)) for name, at in order.companions.items()]
+        persistently(partial(self._output.finish, self._key, order.manifest.after(members), lambda done_bytes: None))
+        if order.output.holder:
+            self._output.release(self._key, order.output.holder.run)
         self._say("Every shard is there, so wrote the small files and the manifest")
         with suppress(FirstpingError):  # the role need not be allowed to: the command does it too
             self._staging.remove()

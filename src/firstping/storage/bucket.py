@@ -1,7 +1,7 @@
 """Uploads a stream to S3 in parallel parts, and leaves no unfinished upload behind unreported."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -49,16 +49,6 @@ class Bucket:
                 self.call("abort_multipart_upload", **upload)
             except (FirstpingError, KeyboardInterrupt):
                 raise with_leftovers(error, self._unfinished(key)) from None
-            raise
-
-    @contextmanager
-    def uploading(self, prefix: str, is_ours: Callable[[str], bool]) -> Iterator[None]:
-        """Abort a killed run's uploads, whose parts are billed though no listing of objects shows them."""
-        self.abort_uploads(prefix, is_ours)
-        try:
-            yield
-        except BaseException:
-            self.abort_uploads(prefix, is_ours)  # S3 may have begun one whose id never arrived
             raise
 
     def _send_parts(self, upload: Mapping[str, str], chunks: Chunks, part_bytes: int) -> dict[str, Any]:

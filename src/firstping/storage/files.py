@@ -1,13 +1,19 @@
 """A source's files, wherever they lie: each has a size and can be read by range."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from hashlib import sha256
 
+from isal.isal_zlib import crc32
 from msgspec import Struct
 
 from firstping.errors import FirstpingError, refusal
+from firstping.parallel import NETWORK_THREADS, in_order
+from firstping.words import MIB
+
+_CHUNK_BYTES = 4 * MIB
 
 
 class InS3(Struct, frozen=True, tag=True):
@@ -55,6 +61,21 @@ class File(ABC):
             self.read_into(offset, memoryview(buffer))
         return bytes(buffer)
 
+    def chunks(self) -> Iterator[bytes]:
+        """The whole content, in order."""
+        jobs = (partial(self.read, offset, _CHUNK_BYTES) for offset in range(0, self.size, _CHUNK_BYTES))
+        return in_order(jobs, NETWORK_THREADS) if self.remote else (job() for job in jobs)
+
+    @property
+    def stored_checksum(self) -> int | None:
+        """The CRC-32 of the content, if it is known without reading that."""
+        return None
+
+    @cached_property
+    def checksum(self) -> int:
+        """The CRC-32 of the content."""
+        return checksum_of(self.chunks()) if self.stored_checksum is None else self.stored_checksum
+
     def changed(self) -> FirstpingError:
         return refusal(
             "source-changed",
@@ -62,6 +83,13 @@ class File(ABC):
             fix="wait until training or the download has finished with it, then run the same command again",
             location=self.location,
         )
+
+
+def checksum_of(chunks: Iterable[bytes | memoryview]) -> int:
+    checksum = 0
+    for chunk in chunks:
+        checksum = crc32(chunk, checksum)
+    return checksum
 
 
 class MemoryFile(File):

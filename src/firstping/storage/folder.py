@@ -24,9 +24,9 @@ class LocalFile(File):
     def read_into(self, offset: int, buffer: memoryview) -> None:
         with on_disk(self.location), self.path.open("rb") as stream:
             stream.seek(offset)
-            whole = stream.readinto(buffer) == len(buffer)
-            if not whole or os.fstat(stream.fileno()).st_mtime_ns != self._stat.st_mtime_ns:
+            if stream.readinto(buffer) != len(buffer):
                 raise self.changed()
+            self._require_unchanged()
 
     def identity(self) -> str:
         if self._identity:
@@ -34,9 +34,20 @@ class LocalFile(File):
         if self.size > _HASHED_BYTES:
             # Hashing a base would take as long as building it. No tool can set ctime back, as it can mtime,
             # though on Windows it is only the time of creation.
-            return f"{self.size}:{self._stat.st_ino}:{self._stat.st_mtime_ns}:{self._stat.st_ctime_ns}"
+            return ":".join(map(str, version_of(self._stat)))
         with on_disk(self.path), self.path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+            self._require_unchanged()
+        return digest
+
+    def _require_unchanged(self) -> None:
+        if version_of(self.path.stat()) != version_of(self._stat):
+            raise self.changed()
+
+
+def version_of(stat: os.stat_result) -> tuple[int, ...]:
+    """What changes when a file is written or replaced, even by `cp -p` or `mv`, which keep the size and mtime."""
+    return stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def read_folder(folder: Path) -> Source:

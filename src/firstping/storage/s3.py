@@ -1,9 +1,12 @@
 """Reads an S3 prefix or object by range."""
 
+import base64
 import time
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
-from firstping.aws import Aws, Client, error_code, explained
+from firstping.aws import Aws, Client, error_code, explained, unless
 from firstping.errors import misuse, refusal
 from firstping.storage.files import File, InS3, Source
 
@@ -40,12 +43,13 @@ class S3File(File):
 
     def __init__(self, s3: Client, uri: S3Uri, size: int, etag: str) -> None:
         self.location, self.size, self.address = str(uri), size, InS3(str(uri), size, etag)
-        self._s3, self._uri, self._etag = s3, uri, etag
+        self._s3, self._uri, self.etag = s3, uri, etag
+        self._head: Mapping[str, Any] | None = None
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         from botocore.exceptions import ClientError, HTTPClientError, IncompleteReadError
 
-        wanted = {"Range": f"bytes={offset}-{offset + len(buffer) - 1}", "IfMatch": self._etag}
+        wanted = {"Range": f"bytes={offset}-{offset + len(buffer) - 1}", "IfMatch": self.etag}
         with explained(self.location):
             for attempt in range(1, _ATTEMPTS + 1):
                 try:
@@ -61,7 +65,26 @@ class S3File(File):
                     time.sleep(0.1 * 2**attempt)
 
     def identity(self) -> str:
-        return f"{self.size}:{self._etag}"
+        return f"{self.size}:{self.etag}"
+
+    @property
+    def stored_checksum(self) -> int | None:
+        stored = self._described().get("ChecksumCRC32")
+        # A checksum of the parts' checksums ends in their number, as in `-3`, and is of no use.
+        return int.from_bytes(base64.b64decode(stored)) if stored and "-" not in stored else None
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        metadata: Mapping[str, str] = self._described().get("Metadata", {})
+        return metadata
+
+    def _described(self) -> Mapping[str, Any]:
+        """Empty if the object has been deleted since it was listed."""
+        if self._head is None:
+            head = partial(self._s3.head_object, Bucket=self._uri.bucket, Key=self._uri.key, ChecksumMode="ENABLED")
+            with explained(self.location):
+                self._head = unless("404", head) or {}
+        return self._head
 
 
 def list_objects(aws: Aws, prefix: S3Uri) -> dict[str, S3File]:

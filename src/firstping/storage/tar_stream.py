@@ -4,10 +4,23 @@ import tarfile
 from collections.abc import Callable, Iterator
 from typing import IO, cast
 
+from isal import igzip, isal_zlib
+
 from firstping.words import KIB, MIB, size
 
 MOST_MEMBER_HEADER_BYTES = 32 * KIB  # older releases of tarfile take quadratic time and memory over one
 READ_BYTES = 4 * MIB
+DAMAGE = (
+    EOFError,
+    ValueError,
+    IndexError,
+    OverflowError,
+    RecursionError,
+    tarfile.TarError,
+    igzip.BadGzipFile,
+    cast(type[Exception], isal_zlib.error),  # its stub calls it an instance
+)
+"""What reading a damaged .tar.gz may raise."""
 _MOST_GLOBAL_FIELDS = 100  # tarfile copies them all into every member
 
 

@@ -14,6 +14,9 @@ CAUSE = Cause(
 
         Under DeepSpeed ZeRO-3 each process holds a slice of every matrix. Saved without gathering them first, the
         files are well formed and the matrices in them are empty.
+
+        Damage that keeps a file's length shows in no header, and the engine serves it. Where firstping built the
+        model, each file is compared with the size and checksum in its manifest, firstping.json.
     """,
     remedy="Download, copy or save the model again. It cannot be mended in place.",
     sources=("safetensors 0.8.0, the file format", "transformers 5.27.1, integrations/deepspeed.py"),
