@@ -43,10 +43,6 @@ def statements_of(standin, arn):
     return [statement for policy in policies for statement in listed(policy["Statement"])]
 
 
-def allows(standin, arn, action, resource, context):
-    return permit(statements_of(standin, arn), Need(action, resource, context))
-
-
 def is_judged(standin, arn):
     """An execution role that a test made with no policy may do anything. One that firstping made never may."""
     return "/firstping-" in arn or bool(statements_of(standin, arn))

@@ -1,13 +1,19 @@
-"""EventBridge Scheduler: one-time schedules that delete an endpoint or component. moto's checks and fires nothing."""
+"""EventBridge Scheduler: schedules that delete an endpoint or component. moto's checks little and fires nothing.
+
+Sources: botocore's CreateSchedule, and https://docs.aws.amazon.com/scheduler/latest/UserGuide/, whose
+schedule-types.html has a rate's first occurrence at its StartDate, and whose managing-schedule-delete.html has a
+schedule deleted after the last occurrence before its EndDate, and never without one.
+"""
 
 import json
+import math
 import re
 import time
 from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from tests.standin import components, endpoints, roles, shapes
+from tests.standin import access, components, endpoints, roles, shapes
 from tests.standin.wire import PAGE_SIZE, AwsError, Call, invalid, page
 
 _TARGETS = {
@@ -17,6 +23,7 @@ _TARGETS = {
         components.delete_inference_component,
     ),
 }
+_UNITS_S = {"minute": 60, "hour": 3600, "day": 86400}
 _DEFAULTS = {
     "GroupName": "default",
     "State": "ENABLED",
@@ -30,6 +37,14 @@ class Schedule:
     spec: dict
     token: str | None
     due: float | None  # None once it has fired, or while it is disabled
+    every_s: int | None = None
+
+    def pass_over(self, moment):
+        """Move to the first occurrence after `moment`, if there is one."""
+        if self.due is not None and self.due <= moment:
+            self.due = self.every_s and self.due + ((moment - self.due) // self.every_s + 1) * self.every_s
+            if self.due and self.due > self.spec.get("EndDate", math.inf):
+                self.due = None
 
 
 def create_schedule(control, params):
@@ -68,19 +83,40 @@ def list_schedules(control, params):
 
 
 def fire_due(control, now):
-    due = [schedule for schedule in control.schedules.values() if schedule.due is not None and schedule.due <= now]
-    for moment in sorted({schedule.due for schedule in due}):
+    """Fire each occurrence in order. One that was refused is not repeated until another has changed something."""
+    due = [each for each in control.schedules.values() if each.due is not None and each.due <= now]
+    refused = []
+    while waiting := [each for each in due if each not in refused and each.due is not None and each.due <= now]:
         _finish_deletions(control)
+        moment, changed = min(each.due for each in waiting), False
         # Nothing orders those of one moment, so the endpoint's comes first: the order that fails.
-        for schedule in sorted((each for each in due if each.due == moment), key=lambda s: s.spec["Target"]["Arn"]):
-            try:
-                _fire(control, schedule.spec["Target"])
-            except AwsError as error:  # Scheduler retries only throttling and the service's own faults
-                control.standin.failed_schedules.append(f"{schedule.spec['Name']}: {error.message}")
-            schedule.due = None
-            if schedule.spec["ActionAfterCompletion"] == "DELETE":
-                del control.schedules[schedule.spec["Name"]]
+        for schedule in sorted((each for each in waiting if each.due == moment), key=lambda s: s.spec["Target"]["Arn"]):
+            if _took_effect(control, schedule):
+                changed = True
+            else:
+                refused.append(schedule)
+        for schedule in due:
+            schedule.pass_over(moment)
+        refused = [] if changed else refused
+    for schedule in due:
+        schedule.pass_over(now)
+        if schedule.due is None and schedule.spec["ActionAfterCompletion"] == "DELETE":
+            del control.schedules[schedule.spec["Name"]]
     _finish_deletions(control)
+
+
+def _took_effect(control, schedule):
+    target = schedule.spec["Target"]
+    (kind, delete), request = _TARGETS[target["Arn"]], json.loads(target["Input"])
+    try:
+        _check_trust(control, target["RoleArn"])
+        access.check_role(control, target["RoleArn"], Call("sagemaker", f"Delete{kind}", request))
+        delete(control, request)
+    except AwsError as error:  # Scheduler retries only throttling and the service's own faults
+        if control.get(kind, request[f"{kind}Name"]) or not schedule.every_s:
+            control.standin.failed_schedules.append(f"{schedule.spec['Name']}: {error.message}")
+        return False
+    return True
 
 
 def _finish_deletions(control):
@@ -89,37 +125,37 @@ def _finish_deletions(control):
             control.remove(rollout)
 
 
-def _fire(control, target):
-    (kind, delete), request, role = _TARGETS[target["Arn"]], json.loads(target["Input"]), target["RoleArn"]
-    _check_trust(control, role)
-    name, action = request[f"{kind}Name"], f"sagemaker:Delete{kind}"
-    resource, arn = control.get(kind, name), control.arn(kind, name)
-    tags = {f"aws:ResourceTag/{key}": value for key, value in (resource.tags if resource else {}).items()}
-    if not roles.allows(control.standin, role, action, arn, tags):
-        raise AwsError("AccessDeniedException", f"{role} is not authorized to perform: {action} on resource: {arn}")
-    delete(control, request)
-
-
 def _put(control, params, created):
     _check_group(params)
     spec = _DEFAULTS | {key: value for key, value in params.items() if key != "ClientToken"}
     window = spec["FlexibleTimeWindow"]
     if (window["Mode"] == "FLEXIBLE") != ("MaximumWindowInMinutes" in window):
         raise invalid("MaximumWindowInMinutes must be given if, and only if, the mode is FLEXIBLE.")
-    due = _moment(spec) + 60 * window.get("MaximumWindowInMinutes", 0)
+    first, every_s = _recurrence(spec) or (_moment(spec), None)
+    due = first + 60 * window.get("MaximumWindowInMinutes", 0)
     _check_target(spec["Target"])
     _check_trust(control, spec["Target"]["RoleArn"], lagging=roles.lags(control.standin))
     spec["Arn"] = _arn(control, f"schedule/default/{spec['Name']}")
     spec |= {"CreationDate": created, "LastModificationDate": time.time()}
     enabled = spec["State"] == "ENABLED"
-    control.schedules[spec["Name"]] = Schedule(spec, params.get("ClientToken"), due if enabled else None)
+    control.schedules[spec["Name"]] = Schedule(spec, params.get("ClientToken"), due if enabled else None, every_s)
     return {"ScheduleArn": spec["Arn"]}
+
+
+def _recurrence(spec):
+    """The first occurrence of a rate, and the seconds between two."""
+    if not (rate := re.fullmatch(r"rate\(([1-9]\d*) (minute|hour|day)s?\)", spec["ScheduleExpression"])):
+        return None
+    start = spec.get("StartDate", time.time())
+    if start < time.time() - 300:  # AWS's wording, from getmoto/moto#8172
+        raise invalid("The StartDate you specify cannot be earlier than 5 minutes ago.")
+    return start, int(rate[1]) * _UNITS_S[rate[2]]
 
 
 def _moment(spec):
     expression, zone = spec["ScheduleExpression"], spec["ScheduleExpressionTimezone"]
-    if expression.startswith(("rate(", "cron(")):
-        raise AwsError("UnknownOperationException", "The stand-in does not model recurring schedules.")
+    if expression.startswith("cron("):
+        raise AwsError("UnknownOperationException", "The stand-in does not model cron schedules.")
     found = re.fullmatch(r"at\((\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)\)", expression)
     try:
         return datetime.fromisoformat(found[1] if found else "").replace(tzinfo=ZoneInfo(zone)).timestamp()

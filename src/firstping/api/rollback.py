@@ -8,7 +8,9 @@ from msgspec import structs
 from firstping.api.arguments import access_for, ask_first
 from firstping.aws import Aws
 from firstping.errors import FirstpingError, refusal, with_leftovers
-from firstping.findings import Finding
+from firstping.findings import Finding, Skipped
+from firstping.hosting.optional import optional
+from firstping.hosting.releases.expiry import cancel_expiry, make_repeating
 from firstping.hosting.releases.live import Live, present
 from firstping.hosting.releases.obstacles import lost_by_returning
 from firstping.hosting.releases.update import at_rest, go_back, label_of, restore_scaling, settle
@@ -35,6 +37,8 @@ def rollback(
     found = present(aws, endpoint_name(name, name))
     if not found.ours:
         raise refusal("name-taken", f"firstping did not make {name}, and knows no earlier release", fix=_DEPLOY)
+    expiring = bool(found.label and found.label.expiring)
+    findings = _keep_expiry(aws, found) if expiring else ()
     live = at_rest(aws, found.name, progress)
     # The endpoint's label changes last, so it still says where a rollback that was cut off was going.
     recorded = live.label.replaces if live.label else ""
@@ -56,13 +60,28 @@ def rollback(
         replaces = recorded if live.label.release == target else live.label.release
         label = structs.replace(earlier, replaces=replaces, scaling=live.label.scaling, expiring=live.label.expiring)
     settle(aws, present(aws, live.name), label, {}, progress)
+    if expiring and label is None:  # the endpoint is handed back, and the expiry's role may no longer delete it
+        optional("expiry", lambda: cancel_expiry(aws, live.name))
+        findings = (Finding("update", "note", f"{live.name} is handed back, and no longer expires"),)
     return RolledBack(
         endpoint=live.name,
         release=target,
         source=label.source if label else None,
         verdict=label.verdict if label else None,
         previous=(label.replaces or None) if label else None,
+        findings=findings,
     )
+
+
+def _keep_expiry(aws: Aws, live: Live) -> tuple[Finding, ...]:
+    """Make an expiry that fires once repeat, or it is lost if it falls due meanwhile. A failure stops no rollback."""
+    upgraded = optional("expiry", lambda: make_repeating(aws, live))
+    if not isinstance(upgraded, Skipped):
+        return ()
+    message = (
+        f"the expiry of {live.name} could not be checked, and may be lost if it fell due meanwhile: {upgraded.why}"
+    )
+    return (Finding("leftovers", "warning", message, f"`firstping status {live.name} {aws.flags}` shows it"),)
 
 
 def _drawbacks(aws: Aws, live: Live, target: str, earlier: Label | None) -> Iterator[str]:

@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from msgspec import structs
-
 from firstping.api.deploying.proposing import Intent
-from firstping.aws import Aws, explained
+from firstping.aws import Aws
 from firstping.findings import Skipped
 from firstping.hosting.optional import optional
-from firstping.hosting.releases.expiry import cancel_expiry, expire, expires_at, expiry_parts
-from firstping.hosting.releases.live import look
-from firstping.hosting.releases.update import relabel
+from firstping.hosting.releases.create import is_wreck, overtaken
+from firstping.hosting.releases.expiry import cancel_expiry, expire, expires_at, expiry_parts, make_repeating, mark
+from firstping.hosting.releases.live import Live, look
 
 _SOON = timedelta(minutes=5)
 
@@ -23,39 +21,54 @@ class Expiry:
     at: datetime | None
 
     def before_the_start(self) -> None:
-        """First, so that it holds if the laptop is shut. A deletion during the start would be refused, and lost."""
+        """Set the schedule first, so that it holds if the laptop is shut, and late enough to let the start finish."""
         intent, plan = self.intent, self.intent.draft.plan
+        asked = intent.order.expires is not None
+        endpoint = intent.live or (self._own_start() if asked else None)
         if self.at:
             starts = 0 if intent.proposal.change == "unchanged" else 1 + intent.trial
             self._no_sooner_than(starts * timedelta(seconds=plan.download_timeout_s + plan.startup_timeout_s))
-        elif intent.order.expires is not None and intent.live:
-            with explained(intent.live.name):
-                cancel_expiry(self.aws, intent.live.name)
-        elif not (intent.live or intent.under_way):  # an earlier endpoint's schedule would delete this one
+        elif asked and endpoint and endpoint.label and endpoint.label.expiring:
+            cancel_expiry(self.aws, endpoint.name)
+        elif asked or not (intent.live or intent.under_way):  # an earlier endpoint's
             self.withdraw()
-        if intent.live and intent.live.label and intent.order.expires is not None:
-            relabel(self.aws, "Endpoint", intent.live.name, structs.replace(intent.live.label, expiring=bool(self.at)))
+        if asked and endpoint:  # only now, or an earlier endpoint's schedule could delete it
+            mark(self.aws, endpoint, expiring=bool(self.at))
+        elif self.at and endpoint:
+            optional("expiry", lambda: make_repeating(self.aws, endpoint))
 
     def after_the_start(self) -> None:
         if self.at and self.intent.proposal.change != "unchanged":
             self._no_sooner_than(_SOON)
 
     def withdraw(self) -> None:
-        """Unless the name is now that of another run's endpoint, which is meant to expire."""
-        aws, name = self.aws, self.intent.draft.stack.name
+        """Cancel the name's expiry, unless an endpoint of that name is meant to expire."""
+        aws, stack = self.aws, self.intent.draft.stack
 
         def cancel() -> None:
-            if expiry_parts(aws, name) and not ((live := look(aws, name)) and live.label and live.label.expiring):
-                cancel_expiry(aws, name)
+            if expiry_parts(aws, stack.name):
+                live = look(aws, stack.name)
+                if not (live and live.label and live.label.expiring) or is_wreck(live, stack):
+                    cancel_expiry(aws, stack.name)
 
         optional("expiry", cancel)
+
+    def _own_start(self) -> Live | None:
+        """Return the endpoint that an earlier run of this deployment began. Another's must keep its own expiry."""
+        stack = self.intent.draft.stack
+        found = look(self.aws, stack.name)
+        if found is None or is_wreck(found, stack):
+            return None
+        if found.endpoint["EndpointConfigName"] != stack.resource("EndpointConfig").name:
+            raise overtaken(self.aws, stack.name)
+        return found
 
     def _no_sooner_than(self, length: timedelta) -> None:
         assert self.at
         order, stack = self.intent.order, self.intent.draft.stack
         at = max(self.at, datetime.now(UTC) + length)
         if order.expires or optional("expiry", lambda: expires_at(self.aws, stack.name)) != at:
-            expire(self.aws, order.account, stack.name, at, component=bool(stack.component))
+            expire(self.aws, order.account, stack.name, at, component=bool(stack.component), trial=True)
 
 
 def expiry_of(intent: Intent, aws: Aws) -> Expiry:
