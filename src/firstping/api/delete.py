@@ -1,16 +1,20 @@
 """The verb `delete`."""
 
+from msgspec import structs
+
 from firstping.api.arguments import access_for, ask_first
 from firstping.api.running import SERVERS
-from firstping.aws import Aws
+from firstping.aws import Aws, is_passing
 from firstping.errors import FirstpingError, misuse, with_leftovers
 from firstping.findings import Finding, Skipped
-from firstping.hosting.deleting.removal import Removal, remove
+from firstping.hosting.deleting.removal import Kept, Removal, clear, stop
 from firstping.hosting.deleting.survey import survey
 from firstping.hosting.optional import optional
 from firstping.local.target import is_url
 from firstping.progress import Progress
 from firstping.results import Deleted
+
+_AGAIN = "run the same command again"
 
 
 def delete(
@@ -30,23 +34,61 @@ def delete(
         return Deleted(deleted=(f"local server {name}",))
 
     access = access_for(region, profile, False, progress)
-    removal = survey(access.aws, name, bucket)
+    aws, progress = access.aws, access.progress
+    try:
+        removal = survey(aws, name, bucket)
+    except FirstpingError as error:
+        if not is_passing(error):
+            raise
+        message = f"nothing was deleted; if endpoint {name} exists, it is still billed"
+        raise with_leftovers(error, Finding("leftovers", "warning", message, _AGAIN)) from error.__cause__
+    unread = [each.what for each in removal.kept if each.unfinished and removal.endpoints]
     if removal.going:
         if not yes:
-            access.progress.say("\n  - ".join([f"This deletes, in {access.aws.region}:", *removal.going]))
-        ask_first(access.progress, "Delete them?", yes=yes)
-        try:
-            remove(access.aws, removal, access.progress)
-        except (FirstpingError, KeyboardInterrupt) as error:
-            raise with_leftovers(error, _unfinished(access.aws, removal, bucket)) from None
-    kept = tuple(Finding("leftovers", "note", f"kept {each.what}: {each.why}") for each in removal.kept)
-    return Deleted(deleted=removal.going, findings=kept)
+            later = (f"{what}: looked for again afterwards" for what in unread)
+            progress.say("\n  - ".join([f"This deletes, in {aws.region}:", *removal.going, *later]))
+        ask_first(progress, "Delete them?", yes=yes)
+        removal = _carry_out(aws, removal, bucket, progress)
+    deleted, kept = removal.going, removal.kept
+    if unread and (rest := _second_look(aws, removal, bucket, progress)):
+        deleted, kept = (*deleted, *rest.going), rest.kept
+    return Deleted(deleted=deleted, findings=tuple(map(_kept, kept)))
+
+
+def _carry_out(aws: Aws, removal: Removal, bucket: str | None, progress: Progress) -> Removal:
+    left = removal
+    try:
+        stop(aws, removal, progress)
+        left = structs.replace(removal, status=None, component=False, trial=False)
+        return clear(aws, removal)
+    except (FirstpingError, KeyboardInterrupt) as error:
+        raise with_leftovers(error, _unfinished(aws, left, bucket)) from None
+
+
+def _second_look(aws: Aws, done: Removal, bucket: str | None, progress: Progress) -> Removal | None:
+    """Delete what could not be read while an endpoint was billed. Now the look-ups may take their time."""
+    try:
+        with progress.waiting(f"Looking for what else was made for {done.name}"):
+            rest = survey(aws, done.name, bucket)
+    except FirstpingError as error:
+        return Removal(name=done.name) if error.findings[0].cause == "endpoint-missing" else None
+    # An endpoint that has the name now is a new one.
+    return None if rest.status else _carry_out(aws, rest, bucket, progress)
+
+
+def _kept(kept: Kept) -> Finding:
+    message = f"kept {kept.what}: {kept.why}"
+    return (
+        Finding("leftovers", "warning", message, _AGAIN) if kept.unfinished else Finding("leftovers", "note", message)
+    )
 
 
 def _unfinished(aws: Aws, before: Removal, bucket: str | None) -> Finding:
     looked = optional("leftovers", lambda: survey(aws, before.name, bucket))
-    left, verb = (before, "may remain") if isinstance(looked, Skipped) else (looked, "remains")
+    sure = not isinstance(looked, Skipped) and not any(each.unfinished for each in looked.kept)
+    left = before if isinstance(looked, Skipped) or not sure else looked
     rate = f"at ${left.usd_per_hour:,.2f} an hour" if left.usd_per_hour else "by the hour"
-    cost = f"the endpoint is billed {rate}" if left.status not in (None, "Failed", "Deleting") else "no instance runs"
-    message = f"the deletion did not finish, and this {verb}; {cost}"
-    return Finding("leftovers", "warning", message, "run the same command again", evidence=left.going)
+    runs = left.trial or left.status not in (None, "Failed", "Deleting")
+    cost = f"an endpoint {'is' if sure else 'may be'} billed {rate}" if runs else "no instance runs"
+    message = f"the deletion did not finish, and this {'remains' if sure else 'may remain'}; {cost}"
+    return Finding("leftovers", "warning", message, _AGAIN, evidence=left.going)

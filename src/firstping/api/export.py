@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, get_args
 
 from firstping.api.arguments import Place, place, setup_from
@@ -14,9 +13,11 @@ from firstping.exporting import cloudformation
 from firstping.exporting.portable import Format, command_line, portable_stack
 from firstping.exporting.script import mark_for, script
 from firstping.findings import Finding, ranked
+from firstping.hosting.account.identity import parse_bucket
 from firstping.progress import Progress
 from firstping.results import Exported
 from firstping.stack.names import endpoint_name
+from firstping.storage.s3 import S3Uri
 from firstping.transforms.dtype import DTypeChoice
 from firstping.transforms.recipe import TrainedOn
 
@@ -26,6 +27,7 @@ def export(
     *,
     format: Format,
     name: str | None = None,
+    bucket: str | None = None,
     base: Place | None = None,
     dtype: DTypeChoice = "auto",
     quantize: Kind | None = None,
@@ -60,7 +62,8 @@ def export(
     if not isinstance(fingerprint, str | os.PathLike | None):
         raise misuse("the build command needs the fingerprint as a file", fix="save it, and give its path")
     source = os.fspath(source)
-    name = endpoint_name(name, str(Path(source).resolve()) if Path(source).name in ("", "..") else source)
+    name = endpoint_name(name, source)
+    output = S3Uri("BUCKET", "") if bucket is None else parse_bucket(bucket)
     setup = setup_from(
         min_instances=min_instances,
         max_instances=max_instances,
@@ -102,7 +105,7 @@ def export(
     region = Aws(region, profile).known_region or ASSUMED_REGION
     # The image decides the files' layout, and the instance decides how they are quantized.
     suited = {"image": planned.image, "instance": planned.instance if quantize else None, "region": region}
-    build_command = _build_command(source, name, recipe | suited | {"kms_key": kms_key})
+    build_command = _build_command(source, f"{output}{name}/VERSION/", recipe | suited | {"kms_key": kms_key})
     mark = mark_for(setup) if format == "boto3" else format
     stack = portable_stack(name, planned.placement, setup, mark)
     if format == "boto3":
@@ -123,10 +126,10 @@ def export(
     )
 
 
-def _build_command(source: str, name: str, options: Mapping[str, str | Sequence[str] | None]) -> str:
+def _build_command(source: str, output: str, options: Mapping[str, str | Sequence[str] | None]) -> str:
     """With --no-config, since a firstping.toml has had its say, and could bring back what an option turned off."""
     words = ["firstping", "build", f"./{source}" if source.startswith("-") else source, "--no-config"]
     for key, given in options.items():
         for value in [given] if isinstance(given, str) else given or ():
             words += [f"--{key.replace('_', '-')}", value]
-    return command_line([*words, "-o", f"s3://BUCKET/{name}/VERSION/"])
+    return command_line([*words, "-o", output])

@@ -12,7 +12,7 @@ from firstping.cli.output import finish, working
 @click.command(cls=Verb)
 @click.argument("name")
 @options.yes
-@click.option("--bucket", metavar="NAME", help="Also look there for an upload that no model points to yet.")
+@click.option("--bucket", metavar="NAME[/PREFIX]", help="Also look there for an upload that no model points to yet.")
 @options.aws
 @options.as_json
 def delete(as_json: bool, **arguments: Any) -> int:

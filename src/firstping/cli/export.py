@@ -20,6 +20,7 @@ from firstping.display.streams import Strict
     help="A template in JSON, or a Python script.",
 )
 @click.option("--name", metavar="NAME", help="The endpoint's name; by default the source's.")
+@click.option("--bucket", metavar="NAME[/PREFIX]", help="Where the build command puts the model.")
 @options.recipe
 @options.placement
 @options.fallback

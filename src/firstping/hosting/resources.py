@@ -79,8 +79,10 @@ def label_for(aws: Aws, endpoint: str, kind: SageMakerKind, resource: Descriptio
 
 def made_for(aws: Aws, endpoint: str, kind: SageMakerKind) -> list[str]:
     """The names of the models or configs that firstping made for an endpoint, in any attempt."""
-    alike = summaries(aws, kind, NameContains=name_stem(endpoint))
-    return sorted(each[f"{kind}Name"] for each in alike if label_for(aws, endpoint, kind, each))
+    listed = summaries(aws, kind, NameContains=name_stem(endpoint))
+    # A listing may give the ARN of a mixed-case name in lower case, which ListTags does not know (boto/boto3#4606).
+    alike = (each if each[f"{kind}Name"].islower() else find(aws, kind, each[f"{kind}Name"]) for each in listed)
+    return sorted(each[f"{kind}Name"] for each in alike if each and label_for(aws, endpoint, kind, each))
 
 
 def takes_components(config: Description) -> bool:

@@ -3,12 +3,13 @@
 from typing import Any
 
 from firstping.hosting.account.identity import Account
+from firstping.hosting.account.keys import ANY_KEY
 from firstping.stack.setup import Setup
 
 Statement = dict[str, Any]
 
 PREFIX = "firstping/"
-"""All that firstping keeps in a bucket."""
+"""All that firstping keeps in a bucket, or in the folder that --bucket names."""
 PULL = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"]
 LOG = ["logs:CreateLogGroup", "logs:CreateLogStream", "logs:DescribeLogStreams", "logs:PutLogEvents"]
 JOIN_VPC = [
@@ -37,27 +38,35 @@ def grants(account: Account, region: str, setup: Setup, *, remote: bool = False)
     """By feature. `remote` is for builds, which write the artifact."""
     arn = f"arn:{account.partition}"
     bucket = f"{arn}:s3:::{account.bucket}"
+    files, keys = f"{bucket}/{account.folder}{PREFIX}*", f"{arn}:kms:{region}:{account.id}"
     needed = {
+        # The developer guide and the SageMaker SDK grant ListBucket with no condition on the prefix.
+        "read": [_allow(["s3:GetObject"], files), _allow(["s3:ListBucket"], bucket)],
         "serve": [
-            _allow(["s3:GetObject"], f"{bucket}/{PREFIX}*"),
-            _allow(["s3:ListBucket"], bucket, {"StringLike": {"s3:prefix": f"{PREFIX}*"}}),
             _allow(PULL, f"{arn}:ecr:{region}:*:repository/*"),
             _allow(LOG, f"{arn}:logs:{region}:{account.id}:log-group:/aws/sagemaker/*"),
             _allow(["cloudwatch:PutMetricData", "ecr:GetAuthorizationToken"], "*"),
-        ]
+        ],
     }
     if remote:
-        needed["build"] = [_allow(["s3:AbortMultipartUpload", "s3:PutObject"], f"{bucket}/{PREFIX}*")]
+        needed["build"] = [_allow(["s3:AbortMultipartUpload", "s3:PutObject"], files)]
     if setup.subnets:
         needed["vpc"] = [_allow(JOIN_VPC, "*")]
     if setup.kms_key:
-        key, which = _key(setup.kms_key, f"{arn}:kms:{region}:{account.id}")
+        key, which = _key(setup.kms_key, keys)
         needed["key"] = [
             _allow(["kms:Decrypt", "kms:DescribeKey"], key, which),
             _allow(["kms:CreateGrant"], key, {**which, "Bool": {"kms:GrantIsForAWSResource": "true"}}),
         ]
         if remote:
             needed["build-key"] = [_allow(["kms:Encrypt", "kms:GenerateDataKey"], key, which)]
+    elif account.bucket_key:
+        key, which = _key(account.bucket_key, keys)
+        if account.bucket_key == ANY_KEY:  # only through S3, and so only for the files that it may read
+            which = {"StringEquals": {"kms:ViaService": f"s3.{region}.amazonaws.com"}}
+        needed["bucket-key"] = [_allow(["kms:Decrypt"], key, which)]
+        if remote:
+            needed["build-bucket-key"] = [_allow(["kms:GenerateDataKey"], key, which)]
     return needed
 
 

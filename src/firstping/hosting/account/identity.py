@@ -1,13 +1,22 @@
 """Whose account this is, and the role and bucket that a deployment uses in it."""
 
 import re
+from typing import Any
 
 from msgspec import Struct
 
 from firstping.aws import Aws, error_code, explained
 from firstping.errors import misuse, refusal
 from firstping.findings import Skipped
+from firstping.hosting.account.keys import default_key
 from firstping.hosting.account.roles import execution_role
+from firstping.storage.s3 import S3Uri
+
+_BUCKET = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
+_FOLDER = re.compile(r"((?!\.+/)[\w.=+@-]+/)*", re.ASCII)
+"""Without the characters that are wildcards or variables in an IAM policy."""
+_OWN_FOLDER = re.compile(r"(^|/)firstping/(artifacts|endpoints|erasing|jobs)/")
+_FOLDER_CHARS = 256
 
 
 class Account(Struct, frozen=True, kw_only=True):
@@ -20,6 +29,10 @@ class Account(Struct, frozen=True, kw_only=True):
     role_is_own: bool = False
     """Whether firstping made it, or is to, and so may add to its rights."""
     bucket: str
+    folder: str = ""
+    """The PREFIX of --bucket NAME/PREFIX, with a slash at its end."""
+    bucket_key: str | None = None
+    """The KMS key of the bucket's default encryption, or `ANY_KEY` if that could not be read."""
     bucket_exists: bool = True
     """Only the default bucket may be absent, until `ensure_bucket`."""
     skipped: tuple[Skipped, ...] = ()
@@ -32,13 +45,13 @@ class Account(Struct, frozen=True, kw_only=True):
 
 def resolve(aws: Aws, *, role: str | None, bucket: str | None, create_role: bool = False) -> Account:
     """Fill in the defaults and check them. This only reads."""
-    given_bucket = None if bucket is None else bucket_name(bucket)
+    given = None if bucket is None else parse_bucket(bucket)
     with explained():
         caller = aws.client("sts").get_caller_identity()
     default = default_bucket(aws, caller["Account"])
-    bucket = given_bucket or default
+    bucket, folder = given or (default, "")
     chosen = execution_role(aws, role, caller["Arn"], bucket, create=create_role)
-    exists = bucket_exists(aws, bucket, caller["Account"])
+    exists = bucket_exists(aws, bucket, caller["Account"], folder)
     if not exists and bucket != default:
         raise refusal(
             "s3-bucket",
@@ -52,6 +65,8 @@ def resolve(aws: Aws, *, role: str | None, bucket: str | None, create_role: bool
         role_exists=chosen.exists,
         role_is_own=chosen.is_own,
         bucket=bucket,
+        folder=folder,
+        bucket_key=default_key(aws, bucket) if exists else None,
         bucket_exists=exists,
         skipped=chosen.skipped,
     )
@@ -62,21 +77,30 @@ def default_bucket(aws: Aws, account_id: str) -> str:
     return f"sagemaker-{aws.region}-{account_id}"
 
 
-def bucket_name(given: str) -> str:
-    name = given.strip().removeprefix("s3://").rstrip("/")
-    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", name):
+def parse_bucket(given: str) -> S3Uri:
+    """Split the value of --bucket into a bucket and a folder, which is empty or ends in a slash."""
+    name, _, folder = f"{given.strip().removeprefix('s3://').rstrip('/')}/".partition("/")
+    if not _BUCKET.fullmatch(name):
         raise misuse(
-            f"{given!r} is not a bucket's name",
-            fix="give the name alone, with no folder: 3 to 63 lower-case letters, digits, dots and hyphens",
+            f"{given!r} does not begin with a bucket's name",
+            fix="give --bucket NAME or NAME/PREFIX; a name has 3 to 63 lower-case letters, digits, dots and hyphens",
         )
-    return name
+    if len(folder) > _FOLDER_CHARS or not _FOLDER.fullmatch(folder):
+        raise misuse(
+            f"{folder[:_FOLDER_CHARS]!r} cannot be the prefix of --bucket",
+            fix=f"use up to {_FOLDER_CHARS} letters, digits and _.=+@- with single slashes, as in {name}/team/models",
+        )
+    if _OWN_FOLDER.search(folder):
+        message = f"{folder} lies in a folder that firstping itself writes and deletes"
+        raise misuse(message, fix="give --bucket only the part before firstping/")
+    return S3Uri(name, folder)
 
 
-def bucket_exists(aws: Aws, bucket: str, account_id: str) -> bool:
+def bucket_exists(aws: Aws, bucket: str, account_id: str, folder: str = "") -> bool:
     """Refuses a bucket that is in another region or, since anyone can take a name, another account."""
-    with explained(f"s3://{bucket}"):
+    with explained(f"s3://{bucket}/{folder}".rstrip("/")):
         try:
-            head = aws.client("s3").head_bucket(Bucket=bucket, ExpectedBucketOwner=account_id)
+            head = _head(aws, bucket, account_id, folder)
         except Exception as error:
             if error_code(error) in ("404", "NoSuchBucket"):
                 return False
@@ -84,10 +108,10 @@ def bucket_exists(aws: Aws, bucket: str, account_id: str) -> bool:
                 raise refusal(
                     "s3-bucket",
                     f"bucket {bucket} does not belong to account {account_id}, or these credentials may not list it",
-                    fix="pass --bucket with one of your own, or have s3:ListBucket granted on this one",
+                    fix="pass --bucket NAME or NAME/PREFIX with a place of your own, or have s3:ListBucket granted",
                 ) from error
             raise
-    region = head.get("BucketRegion", aws.region)
+    region = head["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", aws.region)
     if region != aws.region:
         raise refusal(
             "s3-bucket",
@@ -95,6 +119,18 @@ def bucket_exists(aws: Aws, bucket: str, account_id: str) -> bool:
             fix=f"pass --region {region}, or leave out --bucket",
         )
     return True
+
+
+def _head(aws: Aws, bucket: str, account_id: str, folder: str) -> Any:
+    """Return HeadBucket's reply. It names the region even when denied to a caller who may list only `folder`."""
+    s3, where = aws.client("s3"), {"Bucket": bucket, "ExpectedBucketOwner": account_id}
+    try:
+        return s3.head_bucket(**where)
+    except s3.exceptions.ClientError as error:
+        if not folder or error_code(error) not in ("403", "AccessDenied"):
+            raise
+        s3.list_objects_v2(**where, Prefix=folder, MaxKeys=1)
+        return error.response
 
 
 def ensure_bucket(aws: Aws, account: Account) -> None:

@@ -1,14 +1,28 @@
 """A customer's KMS key: which one is meant, and whether S3 and SageMaker can use it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec import structs
 
-from firstping.aws import Aws, error_code
+from firstping.aws import Aws, error_code, unless
 from firstping.findings import Finding, Skipped
 from firstping.hosting.optional import optional
 from firstping.hosting.resources import Description
 from firstping.stack.setup import Setup
+
+ANY_KEY = "*"
+
+
+def default_key(aws: Aws, bucket: str) -> str | None:
+    """Return the customer's KMS key that a bucket encrypts with by default, or `ANY_KEY` if S3 does not say."""
+    read = partial(aws.client("s3").get_bucket_encryption, Bucket=bucket)
+    found = optional("kms-key", lambda: unless("ServerSideEncryptionConfigurationNotFoundError", read))
+    if isinstance(found, Skipped):
+        return ANY_KEY
+    rules = found["ServerSideEncryptionConfiguration"]["Rules"] if found else ()
+    keys = (rule.get("ApplyServerSideEncryptionByDefault", {}).get("KMSMasterKeyID") for rule in rules)
+    return next((key for key in keys if key and not key.endswith("alias/aws/s3")), None)
 
 
 def with_key_arn(aws: Aws, setup: Setup) -> Setup:

@@ -8,7 +8,7 @@ from firstping.hosting.account.grants import Statement, grants, trust
 from firstping.hosting.account.identity import Account
 from firstping.hosting.account.keys import with_key_arn
 from firstping.hosting.account.roles import OWN_TAGS, find_role, is_own
-from firstping.hosting.patience import once_visible
+from firstping.hosting.patience import once_iam_agrees
 from firstping.hosting.resources import paged
 from firstping.progress import Progress
 from firstping.stack.names import digest
@@ -23,7 +23,7 @@ def ensure_role(aws: Aws, account: Account, setup: Setup, progress: Progress, *,
     with explained(account.role):
         if not account.role_exists:
             _create(aws, account, setup, progress)
-        once_visible(
+        once_iam_agrees(
             lambda: _complete(aws, account, setup, progress, remote=remote),
             lambda error: not account.role_exists and error_code(error) == "NoSuchEntity",
         )

@@ -44,8 +44,8 @@ def to_run(account: Account, region: str, image: str, setup: Setup) -> Needs:
         needs["pull the image"] = {repository: PULL, "*": ["ecr:GetAuthorizationToken"]}
     if setup.subnets:
         needs["join the VPC"] = {"*": JOIN_VPC}
-    if setup.kms_key and ":key/" in setup.kms_key:
-        needs["decrypt the model, unless the key's own policy lets it"] = {setup.kms_key: ["kms:Decrypt"]}
+    if (key := setup.kms_key or account.bucket_key) and ":key/" in key:
+        needs["decrypt the model, unless the key's own policy lets it"] = {key: ["kms:Decrypt"]}
     return needs
 
 

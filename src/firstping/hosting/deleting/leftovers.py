@@ -87,7 +87,7 @@ def _files(aws: Aws, name: str, uri: str, only_own: bool) -> list[str]:
     if current is None:
         return []
     try:
-        claimed = {artifact for artifact, names in claims(aws, current.bucket).items() if name.lower() in names}
+        claimed = {artifact for artifact, names in claims(aws, current.home).items() if name.lower() in names}
     except Exception as error:
         if error_code(error) == "NoSuchBucket":
             return []
@@ -110,6 +110,6 @@ def _files(aws: Aws, name: str, uri: str, only_own: bool) -> list[str]:
 def _bucket_flag(aws: Aws, uri: str) -> str:
     """Until a model points to an upload, `delete` looks for it only in the default or a named bucket."""
     artifact = artifact_at(uri)
-    if artifact is None or re.fullmatch(rf"sagemaker-{aws.region}-\d{{12}}", artifact.bucket):
+    if artifact is None or re.fullmatch(rf"sagemaker-{aws.region}-\d{{12}}", artifact.bucket_option):
         return ""
-    return f" --bucket {artifact.bucket}"
+    return f" --bucket {artifact.bucket_option}"

@@ -1,9 +1,14 @@
 """Removing an endpoint's old releases and failed attempts, but never what another run may be about to use."""
 
+from msgspec.structs import replace
+
 from firstping.aws import Aws, explained
+from firstping.findings import Skipped
 from firstping.hosting.deleting.removal import Removal
 from firstping.hosting.deleting.unused import Spared, artifacts_of, dispensable, unused_models
-from firstping.hosting.releases.artifacts import Artifact, claimed_after
+from firstping.hosting.optional import optional
+from firstping.hosting.releases.artifacts import Artifact, claim_version, claimed_after, claims
+from firstping.hosting.releases.expiry import expiry_parts
 from firstping.hosting.releases.live import Live, look
 from firstping.hosting.resources import find, made_for
 from firstping.stack.names import trial_name
@@ -14,15 +19,21 @@ def outdated(aws: Aws, live: Live, previous: str, artifact: Artifact) -> Removal
     """All but the live release, which serves `artifact`, and the `previous` one."""
     with explained(live.name):
         served = {name: artifacts_of(aws, name) for name in made_for(aws, live.name, "Model")}
-        in_flight = claimed_after(aws, live.name, artifact, {each for read in served.values() for each in read})
+        once_whole = {each for read in served.values() for each in read}
+        # Before the claims are judged, so that one which is made or renewed afterwards shows as changed.
+        claimed = (each for each, names in claims(aws, artifact.home).items() if live.name.lower() in names)
+        versions = {each: claim_version(aws, live.name, each) for each in claimed if each != artifact}
+        in_flight = claimed_after(aws, live.name, artifact, once_whole)
         spared = _with_parts(aws, live, live.release, previous) | in_flight
         if in_flight:
             models = {name for name, read in served.items() if read & in_flight}
             configs = {name for name in made_for(aws, live.name, "EndpointConfig") if _models(aws, name) & models}
             spared |= {("Model", name) for name in models} | {("EndpointConfig", name) for name in configs}
-        # A temporary endpoint that a run left behind is billed. One for a later upload may still be in use.
-        trial = not in_flight and find(aws, "Endpoint", trial_name(live.name)) is not None
-        return dispensable(aws, Removal(name=live.name, trial=trial), artifact.bucket, spared)
+        # A temporary endpoint for a later upload may still be in use.
+        removal = Removal(name=live.name) if in_flight else _left_by_trial(aws, live.name)
+        removal = dispensable(aws, removal, artifact.home, spared)
+    earlier = {each: versions.get(each) for each in removal.claims if each.home == artifact.home}
+    return replace(removal, claim_versions=removal.claim_versions | earlier)
 
 
 def abandoned(aws: Aws, stack: Stack, owner: str | None = None) -> Removal:
@@ -39,6 +50,13 @@ def abandoned(aws: Aws, stack: Stack, owner: str | None = None) -> Removal:
         configs=tuple(name for name in unused.configs if name == stack.resource("EndpointConfig").name),
         models=tuple(name for name in unused.models if name == stack.resource("Model").name),
     )
+
+
+def _left_by_trial(aws: Aws, name: str) -> Removal:
+    trial = trial_name(name)
+    expiry = optional("expiry", lambda: tuple(expiry_parts(aws, trial)))
+    runs = find(aws, "Endpoint", trial) is not None
+    return Removal(name=name, trial=runs, trial_expiry=() if isinstance(expiry, Skipped) else expiry)
 
 
 def _with_parts(aws: Aws, live: Live, *releases: str) -> set[Spared]:

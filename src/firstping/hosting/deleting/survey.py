@@ -1,44 +1,50 @@
-"""Finding what firstping made for an endpoint, by its names, tags and claims, and nothing else."""
+"""Finding what firstping made for an endpoint, by its names, tags and claims, and nothing else.
+
+Only the endpoint and its tags must be read. Any other look-up may fail or hang, and what it was for is then kept.
+"""
 
 from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from firstping.aws import Aws, explained
 from firstping.errors import FirstpingError, refusal
-from firstping.findings import Skipped
-from firstping.hosting.account.identity import bucket_name
-from firstping.hosting.deleting.removal import Kept, Removal
+from firstping.findings import Finding, Skipped
+from firstping.hosting.account.identity import parse_bucket
+from firstping.hosting.deleting.removal import Kept, Removal, insistently
 from firstping.hosting.deleting.unused import dispensable
-from firstping.hosting.optional import optional
+from firstping.hosting.optional import begin
 from firstping.hosting.releases.expiry import expiry_parts
 from firstping.hosting.releases.scaling import scaling_parts
-from firstping.hosting.resources import (
-    Description,
-    components,
-    find,
-    label_for,
-)
+from firstping.hosting.resources import Description, components, find, label_for
 from firstping.stack.names import endpoint_name, trial_name
+from firstping.stack.tags import Label
 from firstping.words import some
+
+T = TypeVar("T")
 
 
 def survey(aws: Aws, name: str, bucket: str | None = None) -> Removal:
     """What would go and what would stay. This only reads, and refuses when nothing of ours is there."""
     endpoint_name(name, name)
-    bucket = None if bucket is None else bucket_name(bucket)
-    removal, foreign = _what_runs(aws, name)
-    name = removal.name
-    try:
+    home = None if bucket is None else parse_bucket(bucket)
+    endpoint, label = insistently(partial(_labelled, aws, name))
+    name = endpoint["EndpointName"] if endpoint else name
+    removal = _what_runs(aws, name, endpoint, label)
+    if removal.endpoints:
+        found = _begin(partial(dispensable, aws, removal, home))()
+        removal = (
+            removal.keeping(_unread("its configs, models and artifacts", found))
+            if isinstance(found, Finding)
+            else found
+        )
+    else:
         with explained(name):
-            removal = dispensable(aws, removal, bucket)
-    except FirstpingError as error:
-        # What cannot be shown to be unused stays, but must not keep the endpoint running up a bill.
-        if error.findings[0].cause != "iam-denied" or not removal.status:
-            raise
-        return replace(removal, kept=(*removal.kept, Kept("its config, model and artifact", error.findings[0].message)))
+            removal = dispensable(aws, removal, home)
 
-    if foreign:
+    if endpoint and not label:
         if not removal.going:
             raise refusal(
                 "name-taken",
@@ -55,45 +61,61 @@ def survey(aws: Aws, name: str, bucket: str | None = None) -> Removal:
     return removal
 
 
-def _what_runs(aws: Aws, name: str) -> tuple[Removal, bool]:
-    """And whether somebody else's endpoint has the name."""
+def _labelled(aws: Aws, name: str) -> tuple[Description | None, Label | None]:
     with explained(name):
         endpoint = find(aws, "Endpoint", name)
-        name = endpoint["EndpointName"] if endpoint else name
-        label = label_for(aws, name, "Endpoint", endpoint) if endpoint else None
-        removal = Removal(name=name, trial=find(aws, "Endpoint", trial_name(name)) is not None)
-    if endpoint and not label:
-        return removal, True
-    if endpoint and label:
-        removal = replace(removal, status=endpoint["EndpointStatus"], usd_per_hour=label.usd_per_hour)
-    scaling = _extra("scaling", lambda: scaling_parts(aws, name), expected=bool(label and label.scaling.is_elastic))
-    expiry = _extra("expiry", lambda: expiry_parts(aws, name), expected=bool(label and label.expiring))
-    hosted = optional("components", lambda: components(aws, name)) if endpoint else []
+        return endpoint, label_for(aws, name, "Endpoint", endpoint) if endpoint else None
+
+
+def _what_runs(aws: Aws, name: str, endpoint: Description | None, label: Label | None) -> Removal:
+    """Return the endpoints of ours, with their component, scaling and expiry."""
+    trial = trial_name(name)
+    hosted = _begin(lambda: _hosted(aws, name) if label else [])
+    tried = _begin(lambda: insistently(partial(_labelled, aws, trial))[1])
+    scaling = _begin(lambda: [] if endpoint and not label else scaling_parts(aws, name))
+    expiry, trial_expiry = (_begin(partial(expiry_parts, aws, each)) for each in (name, trial))
+    kept = []
+
+    def parts(what: str, found: list[str] | Finding, *, expected: bool) -> tuple[str, ...]:
+        # Most callers have no right to these services, or no route, and need none unless the label says so.
+        if isinstance(found, Finding) and (expected or found.cause not in ("iam-denied", "network")):
+            kept.append(_unread(what, found))
+        return () if isinstance(found, Finding) else tuple(found)
+
+    trial_label = tried()
+    has_trial = isinstance(trial_label, Label)
+    removal = Removal(
+        name=name,
+        status=endpoint["EndpointStatus"] if endpoint and label else None,
+        usd_per_hour=label.usd_per_hour if label else None,
+        component=_has_component(aws, name, hosted()),
+        trial=has_trial,
+        scaling=parts("any scaling", scaling(), expected=bool(label and label.scaling.is_elastic)),
+    )
+    if isinstance(trial_label, Finding):  # the schedules stay, since they may be all that ends it
+        return removal.keeping(*kept, _unread(f"any expiry, and endpoint {trial} if it exists", trial_label))
     return replace(
         removal,
-        component=_has_component(aws, name, hosted),
-        scaling=() if isinstance(scaling, Kept) else scaling,
-        expiry=() if isinstance(expiry, Kept) else expiry,
-        kept=tuple(each for each in (scaling, expiry) if isinstance(each, Kept)),
-    ), False
+        expiry=parts("any expiry", expiry(), expected=bool(label and label.expiring)),
+        trial_expiry=parts(
+            f"any expiry of {trial}", trial_expiry(), expected=bool(trial_label and trial_label.expiring)
+        ),
+    ).keeping(*kept)
 
 
-def _extra(part: str, parts: Callable[[], list[str]], *, expected: bool) -> tuple[str, ...] | Kept:
-    """Most callers have no right to these services, and need none unless the label says so."""
-    if not expected:
-        found = optional(part, parts)
-        return () if isinstance(found, Skipped) else tuple(found)
+def _hosted(aws: Aws, name: str) -> list[str]:
+    """Return the names of an endpoint's components, or at least that of firstping's own."""
     try:
         with explained():
-            return tuple(parts())
-    except FirstpingError as error:
-        if error.findings[0].cause != "iam-denied":
-            raise
-        return Kept(f"its {part}", error.findings[0].message)
+            hosted = components(aws, name)
+    except FirstpingError:
+        own = insistently(partial(find, aws, "InferenceComponent", name))
+        hosted = [own] if own and own["EndpointName"].lower() == name.lower() else []
+    return [each["InferenceComponentName"] for each in hosted]
 
 
-def _has_component(aws: Aws, name: str, hosted: list[Description] | Skipped) -> bool:
-    names = [] if isinstance(hosted, Skipped) else [each["InferenceComponentName"] for each in hosted]
+def _has_component(aws: Aws, name: str, hosted: list[str] | Finding) -> bool:
+    names = [] if isinstance(hosted, Finding) else hosted
     if others := [each for each in names if each != name]:
         command = f"aws sagemaker delete-inference-component --inference-component-name {others[0]} {aws.flags}"
         raise refusal(
@@ -102,3 +124,21 @@ def _has_component(aws: Aws, name: str, hosted: list[Description] | Skipped) -> 
             fix=f"first run `{command}`",
         )
     return name in names
+
+
+def _begin(look: Callable[[], T]) -> Callable[[], T | Finding]:
+    """Start a look-up. Call the result for its answer, or for why none came in time."""
+
+    def answer() -> T | Finding:
+        try:
+            with explained():
+                return look()
+        except FirstpingError as error:
+            return error.findings[0]
+
+    collect = begin("leftovers", answer)
+    return lambda: Finding("network", "error", found.why) if isinstance(found := collect(), Skipped) else found
+
+
+def _unread(what: str, failure: Finding) -> Kept:
+    return Kept(what, failure.message, unfinished=failure.cause in ("aws-credentials", "aws-error", "network"))

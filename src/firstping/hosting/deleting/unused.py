@@ -9,7 +9,7 @@ from firstping.errors import FirstpingError
 from firstping.hosting.account.identity import bucket_exists, default_bucket
 from firstping.hosting.deleting.removal import Kept, Removal
 from firstping.hosting.deleting.users import used_by_endpoints, used_by_models
-from firstping.hosting.releases.artifacts import Artifact, artifact_at, claims
+from firstping.hosting.releases.artifacts import Artifact, artifact_at, claim_version, claims
 from firstping.hosting.resources import (
     containers,
     data_uris,
@@ -17,13 +17,14 @@ from firstping.hosting.resources import (
     made_for,
 )
 from firstping.stack.resources import SageMakerKind, title
+from firstping.storage.s3 import S3Uri
 
 Spared = tuple[SageMakerKind, str] | Artifact
 
 
-def dispensable(aws: Aws, removal: Removal, bucket: str | None, spared: Set[Spared] = frozenset()) -> Removal:
+def dispensable(aws: Aws, removal: Removal, home: S3Uri | None, spared: Set[Spared] = frozenset()) -> Removal:
     """With the name's configs, models and artifacts that nothing else would use once it is carried out."""
-    return _add_artifacts(aws, unused_models(aws, removal, spared), bucket, spared)
+    return _add_artifacts(aws, unused_models(aws, removal, spared), home, spared)
 
 
 def artifacts_of(aws: Aws, model: str) -> set[Artifact]:
@@ -47,15 +48,16 @@ def unused_models(aws: Aws, removal: Removal, spared: Set[Spared]) -> Removal:
     )
 
 
-def _add_artifacts(aws: Aws, removal: Removal, bucket: str | None, spared: Set[Spared]) -> Removal:
+def _add_artifacts(aws: Aws, removal: Removal, home: S3Uri | None, spared: Set[Spared]) -> Removal:
     served = {artifact for name in removal.models for artifact in artifacts_of(aws, name) if artifact not in spared}
-    buckets, kept = _buckets(aws, {artifact.bucket for artifact in served}, bucket)
-    claimants = {artifact: names for each in buckets for artifact, names in claims(aws, each).items()}
-    ours = {artifact for artifact in served if artifact.bucket in buckets}
+    homes, kept = _homes(aws, {artifact.home for artifact in served}, home)
+    claimants = {artifact: names for each in homes for artifact, names in claims(aws, each).items()}
+    ours = {artifact for artifact in served if artifact.home in homes}
     claimed = {
         artifact for artifact, names in claimants.items() if removal.name.lower() in names and artifact not in spared
     }
     ours |= claimed
+    versions = {each: claim_version(aws, removal.name, each) for each in claimed}
     shared = {each: others for each in ours if (others := claimants.get(each, set()) - {removal.name.lower()})}
     unshared = ours - shared.keys()
     users = used_by_models(aws, unshared, besides=removal.models) if unshared else {}
@@ -66,21 +68,22 @@ def _add_artifacts(aws: Aws, removal: Removal, bucket: str | None, spared: Set[S
         artifacts=tuple(sorted(unshared - users.keys())),
         # A claim stays while only a model holds the artifact, or nothing would lead back to it.
         claims=tuple(sorted(claimed - users.keys())),
+        claim_versions=versions,
         kept=(*removal.kept, *kept),
     )
 
 
-def _buckets(aws: Aws, known: set[str], given: str | None) -> tuple[list[str], list[Kept]]:
+def _homes(aws: Aws, known: set[S3Uri], given: S3Uri | None) -> tuple[list[S3Uri], list[Kept]]:
     """Where to look: only in this account and region, for elsewhere the name is another endpoint's."""
     account_id = aws.client("sts").get_caller_identity()["Account"]
     usable, kept = [], []
-    for bucket in sorted(known | {default_bucket(aws, account_id)} | ({given} if given else set())):
+    for home in sorted(known | {S3Uri(default_bucket(aws, account_id), "")} | ({given} if given else set())):
         try:
-            if bucket_exists(aws, bucket, account_id):
-                usable.append(bucket)
+            if bucket_exists(aws, home.bucket, account_id, home.key):
+                usable.append(home)
         except FirstpingError as error:
-            if error.findings[0].cause != "s3-bucket" or bucket == given:
+            if error.findings[0].cause != "s3-bucket" or home == given:
                 raise
-            if bucket in known:
-                kept.append(Kept(f"its artifact in {bucket}", error.findings[0].message))
+            if home in known:
+                kept.append(Kept(f"its artifact in {home}", error.findings[0].message))
     return usable, kept

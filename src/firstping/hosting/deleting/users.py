@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from firstping.aws import Aws
+from firstping.hosting.patience import patiently
 from firstping.hosting.releases.artifacts import Artifact
 from firstping.hosting.resources import (
     Description,
@@ -18,7 +20,6 @@ from firstping.hosting.resources import (
 from firstping.stack.resources import SageMakerKind
 
 _THREADS = 4
-"""Few enough to stay under SageMaker's rate limits."""
 
 
 def used_by_endpoints(aws: Aws, *, besides: Collection[str]) -> dict[tuple[SageMakerKind, str], str]:
@@ -49,7 +50,7 @@ def used_by_models(aws: Aws, artifacts: Collection[Artifact], *, besides: Collec
 def _described(aws: Aws, kind: SageMakerKind, *, besides: Collection[str]) -> list[Description]:
     names = [each[f"{kind}Name"] for each in summaries(aws, kind) if each[f"{kind}Name"] not in besides]
     with ThreadPoolExecutor(_THREADS) as pool:
-        return [found for found in pool.map(lambda name: find(aws, kind, name), names) if found]
+        return [found for found in pool.map(patiently, (partial(find, aws, kind, name) for name in names)) if found]
 
 
 def _models(aws: Aws, endpoint: str, config: Description) -> Iterator[str]:
