@@ -1,14 +1,17 @@
 """The verdict comes before the traffic."""
 
+import json
 import os
 import shutil
 import signal
 
 import msgspec
 import pytest
+from transformers import AutoTokenizer
 
 import firstping as library
 from firstping.hosting.invoking import retrying
+from firstping.stack.names import trial_name
 from tests.cli.meddling import Meddler
 from tests.command import firstping
 from tests.verifying.serving import trained
@@ -136,3 +139,28 @@ def test_deploy_records_no_probes_from_the_table_of_another_command(saved, engin
     with_files = library.deploy(saved.base, local=True, once=True)
     assert with_files.verification.origin == "files"
     assert "secret" not in (tmp_path / with_files.artifact / "firstping-fingerprint.json").read_text()
+
+
+@pytest.mark.engines
+def test_on_real_vllm_a_wrong_update_answers_no_request_of_the_endpoint(standin, quick, fine_tune, tmp_path):
+    def deploy(source):
+        options = ["--name", "bot", "--role", standin.role, "--yes", "--json"]
+        return firstping("deploy", source, "--base", fine_tune.base, *options)
+
+    def ask():
+        return firstping("invoke", "bot", "the quick brown fox", "--max-tokens", 6, "--json").json["reply"]
+
+    right = shutil.copytree(fine_tune.adapter, tmp_path / "right")
+    library.fingerprint(fine_tune.live, AutoTokenizer.from_pretrained(fine_tune.base)).save(right)
+    wrong = shutil.copytree(right, tmp_path / "wrong")
+    config = json.loads((wrong / "adapter_config.json").read_text())
+    (wrong / "adapter_config.json").write_text(json.dumps(config | {"lora_alpha": config["lora_alpha"] / 8}))
+
+    standin.engine = "vllm"
+    assert deploy(right).json["verdict"] == "match"
+    as_trained = ask()
+    standin.calls.clear()
+    refused = deploy(wrong)
+    assert (refused.status, refused.json["verdict"], refused.json["change"]) == (1, "mismatch", "reverted")
+    asked = {call.params["EndpointName"] for call in standin.calls if call.operation == "InvokeEndpoint"}
+    assert (asked, switches(standin), ask()) == ({trial_name("bot")}, 0, as_trained)
