@@ -113,6 +113,15 @@ def test_a_fleet_that_was_resized_by_hand_keeps_its_size(standin, bot):
     assert live(standin)[0]["InitialInstanceCount"] == 3
 
 
+def test_an_earlier_config_does_not_shrink_the_fleet_even_for_a_moment(standin, bot):
+    bot.deploy("one")
+    bot.deploy("two", "--min-instances", 3)
+    standin.calls.clear()
+    bot.deploy("one")
+    (switch,) = (call for call in standin.calls if call.operation.startswith("UpdateEndpoint"))
+    assert switch.params["RetainAllVariantProperties"]
+
+
 def test_a_rollback_brings_back_that_releases_settings(bot):
     bot.deploy("one", "--context", 200)
     bot.deploy("two", "--context", 100)

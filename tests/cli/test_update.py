@@ -209,7 +209,8 @@ def interrupted(standin, source, cue, **options):
 
 
 @pytest.mark.parametrize("options", [[], ["--verify-first"]])
-def test_the_next_update_removes_a_temporary_endpoint_that_was_left(bot, abandon_trial, options):
+def test_the_next_update_removes_a_temporary_endpoint_that_was_left(standin, bot, abandon_trial, options):
+    standin.quotas = {"ml.g6.xlarge": 2}
     bot.deploy("one")
     abandon_trial("two")
     assert (bot.deploy("three", *options).status, bot.count("endpoint")) == (0, 1)

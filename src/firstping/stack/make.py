@@ -48,14 +48,6 @@ def make_stack(
     return Stack(name, (*resources, *scaling_resources(name, name if setup.component else None, setup.scaling, tags)))
 
 
-def trial_stack(label: Label, placement: Placement, setup: Setup, artifact_uri: str, role: str) -> Stack:
-    """The same model on one instance, under a temporary name."""
-    plain = structs.replace(setup, scaling=Scaling(1, 1), component=False)
-    model, config, endpoint = make_stack(label, placement, plain, artifact_uri, role).resources
-    name = trial_name(label.endpoint)
-    return Stack(name, (model, config, Resource("Endpoint", endpoint.request | {"EndpointName": name})))
-
-
 def _container(placement: Placement, artifact_uri: str) -> dict[str, Any]:
     files = {"S3Uri": artifact_uri, "S3DataType": "S3Prefix", "CompressionType": "None"}
     return {"Image": placement.image, "Environment": dict(placement.env), "ModelDataSource": {"S3DataSource": files}}

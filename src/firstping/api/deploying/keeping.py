@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from firstping.hosting.account.roles import has_own_name
 from firstping.building.carrying import contradictions
 from firstping.building.inputs import Inputs
 from firstping.checkpoint.companions import has_vocabulary
@@ -60,7 +61,7 @@ def keep(given: Settings, dropped: Set[str], current: CurrentSettings, inputs: I
     gone = {*dropped, *(_VPC if dropped & _VPC else ()), *_superseded(current, inputs)}
     # firstping's own role may read only the bucket that it was made for.
     moves = "bucket" in dropped or given.bucket not in (None, earlier.bucket)
-    if create_role or (moves and "/firstping-execution-" in (earlier.role or "")):
+    if create_role or (moves and has_own_name(earlier.role or "")):
         gone.add("role")
     merged = given.over(earlier.without(gone))
     if (merged.max_instances or 1) <= max(1, merged.min_instances or 1):

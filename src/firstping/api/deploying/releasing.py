@@ -11,7 +11,7 @@ from firstping.api.deploying.failed_start import watching_start
 from firstping.api.deploying.first_answer import first_answer, first_prompt
 from firstping.api.deploying.proposing import Intent
 from firstping.api.deploying.proving import insisting, prove
-from firstping.api.deploying.trial import temporary_endpoint
+from firstping.api.deploying.trial import remove_left_over, temporary_endpoint
 from firstping.api.invoke import schema_for
 from firstping.aws import Aws, explained
 from firstping.containers.serving import Serving
@@ -56,6 +56,8 @@ def release(intent: Intent, access: Access) -> Outcome:
         progress.say(f"{live.name} has scaled to zero, and is not asked a question")
         return _keep(intent, Answer(reply="", request={}), _recorded(intent, live), expiry, access)
     tried = _try_out(intent, access) if intent.trial else None
+    if live and not (tried or intent.under_way):
+        remove_left_over(live.name, aws, progress)
     if tried and not tried[1].ok:
         return Outcome("reverted", *tried, findings=(_give_up(draft.stack, aws, progress),))
     _start(intent, expiry, access)

@@ -9,6 +9,7 @@ from types import FrameType
 
 from msgspec import structs
 
+from firstping.stack.names import trial_name
 from firstping.api.deploying.failed_start import watching_start
 from firstping.api.deploying.proposing import Intent
 from firstping.aws import Aws, explained
@@ -58,6 +59,13 @@ def temporary_endpoint(intent: Intent, serving: Serving | None, aws: Aws, progre
                     progress.say(f"Deleting the temporary endpoint {trial.name}; a further Ctrl-C leaves it running")
                 _remove(trial, aws, progress)
             raise
+
+
+def remove_left_over(name: str, aws: Aws, progress: Progress) -> None:
+    """Delete the temporary endpoint that a killed update left, which holds quota that this one needs."""
+    if look(aws, trial_name(name)):
+        take_down(aws, trial_name(name), progress)
+        optional("expiry", lambda: cancel_expiry(aws, trial_name(name)))
 
 
 def _expire(intent: Intent, trial: Stack, at: datetime, aws: Aws, progress: Progress) -> None:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from firstping.stack.names import trial_name
 from firstping.aws import TOTAL_QUOTA, Aws
 from firstping.findings import Finding, Skipped
 from firstping.hosting.account.prices import hosting_prices
@@ -145,7 +146,11 @@ class Market:
 
     @cached_property
     def _use(self) -> Mapping[str, Counter[str]] | Skipped:
-        return self._begin("quota", instances_in_use, _LISTING_S)()
+        use = self._begin("quota", instances_in_use, _LISTING_S)()
+        if isinstance(use, Skipped) or not self.updating:
+            return use
+        # An update takes over or deletes a temporary endpoint that was left, before it starts anything.
+        return {name: held for name, held in use.items() if name != trial_name(self.updating)}
 
     def _begin(self, cause: str, ask: Callable[[Aws], T], patience_s: float | None = None) -> Callable[[], T | Skipped]:
         if not self._signed_in:

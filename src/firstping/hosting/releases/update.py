@@ -47,7 +47,8 @@ def update(aws: Aws, seen: Live, stack: Stack, label: Label, progress: Progress)
         relabel(aws, live.release_kind, release, structs.replace(label, release=release, replaces=replaces))
         specification = stack.resource("InferenceComponent").request["Specification"] if stack.component else None
         stays_elastic = label.scaling.is_elastic and live.label is not None and live.label.scaling.is_elastic
-        _switch(aws, live, release, progress, specification, keep_count=stays_elastic)
+        keep_count = stays_elastic or (not stack.component and _starts_too_few(aws, live, config, label))
+        _switch(aws, live, release, progress, specification, keep_count=keep_count)
 
 
 def go_back(aws: Aws, live: Live, release: str, progress: Progress) -> None:
@@ -108,6 +109,13 @@ def at_rest(aws: Aws, name: str, progress: Progress) -> Live:
     if live.component:
         wait(aws, name, progress, "InferenceComponent")
     return present(aws, name)
+
+
+def _starts_too_few(aws: Aws, live: Live, config: str, label: Label) -> bool:
+    """Whether the config was made when the fleet was smaller, and so would shrink it until `settle`."""
+    with explained(live.name):
+        (variant,) = _existing(aws, "EndpointConfig", config)["ProductionVariants"]
+    return bool(variant["InitialInstanceCount"] < min(live.instance_count, label.scaling.min_instances))
 
 
 def _switch(
