@@ -228,3 +228,20 @@ def test_a_disabled_schedule_is_no_expiry(standin, bot, shared_aws):
 def test_an_expiry_that_is_due_overdue_or_lost_is_reported(minutes_late, severities):
     at = None if minutes_late is None else datetime.now(UTC) - timedelta(minutes=minutes_late)
     assert [each.severity for each in expiry.expiry_faults("bot", at, "--region us-east-1")] == severities
+
+
+def test_an_interrupted_start_keeps_its_expiry_when_it_is_resumed(standin, bot, models):
+    standin.hold()
+    options = {"name": "bot", "role": standin.role, "yes": True}
+    with pytest.raises(KeyboardInterrupt):
+        library.deploy(models["one"], **options, expires="1h", progress=Meanwhile("Created endpoint bot", interrupt))
+    library.deploy(models["one"], **options, progress=Meanwhile("Found endpoint bot", standin.release))
+    standin.pass_time(2 * HOUR_S)
+    assert bot.count("endpoint") == 0
+
+
+def test_status_warns_of_an_expiry_whose_schedule_is_gone(standin, bot):
+    bot.deploy("one", "--expires", "1h")
+    assert library.status("bot").findings == ()
+    standin.control(standin.region).schedules.clear()
+    assert "runs until it is deleted" in firstping("status", "bot").words

@@ -11,6 +11,7 @@ from firstping.display.audience import audience
 from firstping.findings import Finding, ranked
 from firstping.hosting.invoking.openai_route import base_url, speaks_openai
 from firstping.hosting.patience import patiently
+from firstping.hosting.releases.expiry import expiry_faults
 from firstping.hosting.releases.live import look
 from firstping.hosting.releases.scaling import registration
 from firstping.hosting.releases.settings import CurrentSettings, manifest_at, placement_in, read_settings
@@ -97,7 +98,11 @@ def _status(reader: Reader, endpoint: Description, wanted: str | None) -> Status
         flags=aws.flags,
         skipped=tuple(reader.skipped),
     )
-    return structs.replace(report, findings=ranked(_findings(report, endpoint.get("FailureReason"))))
+    findings = [*_findings(report, endpoint.get("FailureReason"))]
+    was_read = all(each.cause != "expiry" for each in reader.skipped)
+    if seen.label and seen.label.expiring and was_read and endpoint["EndpointStatus"] != "Deleting":
+        findings += expiry_faults(name, seen.running.expires, aws.flags)
+    return structs.replace(report, findings=ranked(findings))
 
 
 def _settings(aws: Aws, name: str) -> CurrentSettings | None:

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from msgspec import structs
-
 from firstping.placement import Placement
-from firstping.stack.names import VARIANT, derived_name, trial_name
+from firstping.stack.names import VARIANT, derived_name
 from firstping.stack.resources import Resource, SageMakerKind, Stack
 from firstping.stack.scaling import rolling_batch, scaling_resources
-from firstping.stack.setup import Scaling, Setup
+from firstping.stack.setup import Setup
 from firstping.stack.tags import Label, tag_list, write_tags
 
 PROVISION_TIMEOUT_S = 1200

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from firstping.hosting.account.roles import has_own_name
 from firstping.building.carrying import contradictions
 from firstping.building.inputs import Inputs
 from firstping.checkpoint.companions import has_vocabulary
@@ -15,6 +14,7 @@ from firstping.containers.families import context_of
 from firstping.errors import FirstpingError
 from firstping.facts.images import parse_image
 from firstping.findings import Finding, errors
+from firstping.hosting.account.roles import has_own_name
 from firstping.hosting.releases.settings import CurrentSettings
 from firstping.planning.wishes import DEFAULT_CONTEXT
 from firstping.stack.choices import architecture_id

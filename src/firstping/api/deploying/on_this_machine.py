@@ -68,9 +68,9 @@ def deploy_local(
     progress.say("\n  - ".join([f"The build is in {folder}", *model.steps]))
 
     serving = serving_of(Spec(image=image, env=env))
-    watch = Watch(progress, serving)
+    watch, offline = Watch(progress, serving), {"HF_HUB_OFFLINE": "1"} if access.offline else {}
     try:
-        server = launch.start(folder, env, engine=engine, port=port, progress=watch)
+        server = launch.start(folder, env | offline, engine=engine, port=port, progress=watch)
     except FirstpingError as error:
         raise watch.explain(error) from None
     try:

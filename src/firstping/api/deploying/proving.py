@@ -20,6 +20,7 @@ from firstping.containers.invoking.schema import Schema, Target
 from firstping.errors import FirstpingError, on_disk
 from firstping.findings import Finding, Report, errors
 from firstping.fingerprints import FILE_NAME, Fingerprint
+from firstping.local.engines import isolated
 from firstping.local.target import is_url
 from firstping.results import Answer, Verified
 from firstping.storage.s3 import is_s3
@@ -125,7 +126,7 @@ def _command(artifact: Artifact, folder: Path, access: Access) -> list[str]:
     flags = [f"{flag}={value}" for flag, value in options.items() if value] + ["--offline"] * access.offline
     # firstping.toml has had its say, and its [fingerprint] table is not for this command.
     verb = ["fingerprint", "--json", "--no-config"]
-    return [sys.executable, "-P", "-m", "firstping", *verb, *flags, "--", own.source.pinned]
+    return [*isolated(sys.executable), "-m", "firstping", *verb, *flags, "--", own.source.pinned]
 
 
 def _reason(output: bytes) -> str:

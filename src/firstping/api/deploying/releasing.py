@@ -167,8 +167,7 @@ def _keep(intent: Intent, answer: Answer, verified: Verified, expiry: Expiry, ac
 def _prune(live: Live, previous: str, artifact_uri: str, aws: Aws, progress: Progress) -> tuple[Finding, ...]:
     try:
         if artifact := artifact_at(artifact_uri):
-            old = outdated(aws, live, previous, artifact)
-            remove(aws, old, progress)
+            old = remove(aws, outdated(aws, live, previous, artifact), progress)
             for line in old.going:
                 progress.say(f"Removed the outdated {line}")
     except FirstpingError as error:

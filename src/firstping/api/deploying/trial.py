@@ -9,7 +9,6 @@ from types import FrameType
 
 from msgspec import structs
 
-from firstping.stack.names import trial_name
 from firstping.api.deploying.failed_start import watching_start
 from firstping.api.deploying.proposing import Intent
 from firstping.aws import Aws, explained
@@ -22,6 +21,7 @@ from firstping.hosting.releases.live import look, present
 from firstping.hosting.releases.wait import take_down
 from firstping.hosting.resources import discard
 from firstping.progress import Progress
+from firstping.stack.names import trial_name
 from firstping.stack.resources import Stack
 from firstping.stack.trial import trial_stack
 
@@ -34,7 +34,7 @@ def temporary_endpoint(intent: Intent, serving: Serving | None, aws: Aws, progre
     """Serve the draft's model under a temporary name, and delete that endpoint however the block ends."""
     assert intent.proposal.trial
     draft, expires = intent.draft, intent.proposal.trial.expires
-    label = structs.replace(draft.label, expiring=expires)
+    label = structs.replace(draft.label, expiring=expires or draft.label.expiring)  # the endpoint's own covers it too
     trial = trial_stack(label, draft.plan.placement, draft.setup, draft.output.uri, intent.order.account.role)
     earlier = look(aws, trial.name)
     if earlier and earlier.release != trial.release.name:

@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from firstping.stack.names import trial_name
 from firstping.aws import TOTAL_QUOTA, Aws
 from firstping.findings import Finding, Skipped
 from firstping.hosting.account.prices import hosting_prices
 from firstping.hosting.account.quotas import SUFFIX, TOTAL_CODE, instances_in_use, quota_codes, quota_limit
 from firstping.hosting.optional import begin, optional
+from firstping.stack.names import trial_name
 from firstping.words import plural, some
 
 T = TypeVar("T")
