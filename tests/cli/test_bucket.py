@@ -92,4 +92,9 @@ def test_a_role_that_was_made_with_fewer_rights_gets_the_rest(standin, s3, with_
     document["Statement"][1]["Condition"] = {"StringLike": {"s3:prefix": "firstping/*"}}
     iam.delete_role_policy(RoleName=role, PolicyName=reading)
     iam.put_role_policy(RoleName=role, PolicyName="serve-earlier", PolicyDocument=json.dumps(document))
+
+    standin.fail("PutRolePolicy", "AccessDenied", times=None)  # a colleague, who may only use the role
+    assert with_own_role("one", "--bucket", "shared").status == 0
+    assert with_own_role("two", "--bucket", PLACE).causes == ["iam-denied"]
+    standin.forget_faults()
     assert with_own_role("two", "--bucket", PLACE).json["reply"] == "two"

@@ -16,7 +16,7 @@ from tests.command import firstping
 
 OTHER_LOOK_UPS = [
     *("ListEndpointConfigs", "ListEndpoints", "ListModels", "GetCallerIdentity", "HeadBucket", "ListObjectsV2"),
-    *("HeadObject", "DescribeScalableTargets", "DescribeAlarms", "GetRole"),
+    *("HeadObject", "DescribeScalableTargets", "DescribeAlarms", "GetSchedule", "GetRole"),
 ]
 
 
@@ -67,7 +67,7 @@ def is_whole(bot):
 
 @pytest.mark.parametrize(
     "operation",
-    ["DescribeModel", "GetSchedule", *(pytest.param(each, marks=pytest.mark.exhaustive) for each in OTHER_LOOK_UPS)],
+    ["DescribeModel", *(pytest.param(each, marks=pytest.mark.exhaustive) for each in OTHER_LOOK_UPS)],
 )
 def test_the_endpoint_goes_though_a_look_up_is_throttled_for_good(standin, bot, operation):
     bot.deploy("one", "--max-instances", 2, "--expires", "4h")
@@ -89,7 +89,9 @@ def test_a_component_goes_though_it_cannot_be_listed_and_its_scaling_cannot_be_r
     assert "kept any scaling" in deleted.words
 
 
-@pytest.mark.parametrize("operation", ["ListTags", "DeleteEndpoint", "ListModels"])
+@pytest.mark.parametrize(
+    "operation", ["ListTags", "ListModels", pytest.param("DeleteEndpoint", marks=pytest.mark.exhaustive)]
+)
 def test_a_passing_fault_leaves_nothing(standin, bot, operation):
     bot.deploy("one")
     standin.fail(operation)
@@ -151,7 +153,7 @@ def test_an_artifact_that_is_claimed_while_the_endpoint_goes_is_kept(standin, bo
     assert (bot.count("endpoint"), delete(name).status, standin.resources(), bot.stored()) == (0, 0, [], [])
 
 
-@pytest.mark.parametrize("operation", ["DeleteObject", "DeleteObjects"])
+@pytest.mark.parametrize("operation", ["DeleteObjects", pytest.param("DeleteObject", marks=pytest.mark.exhaustive)])
 def test_a_deployment_never_uses_an_artifact_that_is_being_erased(standin, bot, deploy_as, at_call, operation):
     bot.deploy("one")
     meanwhile = []

@@ -93,7 +93,14 @@ def test_it_outlasts_a_long_wait_for_capacity_and_then_ends_by_itself(standin, b
     assert bot.count("schedule") == 0
 
 
-@pytest.mark.parametrize(("form", "old"), [((), False), ((), True), (COMPONENT, True)])
+@pytest.mark.parametrize(
+    ("form", "old"),
+    [
+        ((), True),
+        pytest.param((), False, marks=pytest.mark.exhaustive),
+        pytest.param(COMPONENT, True, marks=pytest.mark.exhaustive),
+    ],
+)
 def test_it_survives_falling_due_during_a_rollback(standin, bot, form, old):
     def falls_due():
         standin.pass_time(2 * HOUR_S)
@@ -124,7 +131,7 @@ def test_an_expiry_that_fires_once_is_read_made_to_repeat_and_deleted(standin, b
     assert (firstping("delete", "bot", "--yes").status, standin.resources()) == (0, [])
 
 
-@pytest.mark.parametrize("maker", ["hand", "deploy", "take-over"])
+@pytest.mark.parametrize("maker", ["hand", "deploy", pytest.param("take-over", marks=pytest.mark.exhaustive)])
 def test_a_later_namesake_is_not_deleted(standin, bot, shared_aws, maker):
     bot.deploy("one", "--expires", "1h")
     standin.pass_time(2 * HOUR_S)
@@ -189,7 +196,7 @@ def test_the_temporary_endpoint_expires_with_its_endpoint(standin, bot):
     assert bot.count("endpoint") == 0
 
 
-@pytest.mark.parametrize("command", ["delete", "update"])
+@pytest.mark.parametrize("command", ["delete", pytest.param("update", marks=pytest.mark.exhaustive)])
 def test_the_temporary_endpoints_own_expiry_is_removed(standin, bot, shared_aws, command):
     bot.deploy("one")
     add_trial(standin)

@@ -6,7 +6,7 @@ from firstping.aws import Aws, error_code, explained
 from firstping.errors import refusal
 from firstping.hosting.account.grants import Statement, grants, trust
 from firstping.hosting.account.identity import Account
-from firstping.hosting.account.keys import with_key_arn
+from firstping.hosting.account.keys import ANY_KEY, with_key_arn
 from firstping.hosting.account.roles import OWN_TAGS, find_role, is_own
 from firstping.hosting.patience import once_iam_agrees
 from firstping.hosting.resources import paged
@@ -46,8 +46,21 @@ def _complete(aws: Aws, account: Account, setup: Setup, progress: Progress, *, r
         raise
     for name, statements in policies.items():
         document = _document(statements)
-        aws.client("iam").put_role_policy(RoleName=account.role_name, PolicyName=name, PolicyDocument=document)
-        progress.say(f"Gave the role {account.role_name} the policy {name}")
+        try:
+            aws.client("iam").put_role_policy(RoleName=account.role_name, PolicyName=name, PolicyDocument=document)
+        except Exception as error:
+            if error_code(error) != "AccessDenied" or not _may_do_without(account, name):
+                raise
+            progress.say(f"These credentials may not give {account.role_name} the policy {name}, so it stays as it is")
+        else:
+            progress.say(f"Gave the role {account.role_name} the policy {name}")
+
+
+def _may_do_without(account: Account, policy: str) -> bool:
+    """Whether a colleague's role likely works as it is: it has an earlier form of the policy, or that is a guess."""
+    feature = policy.rpartition("-")[0]
+    is_guess = feature.endswith("bucket-key") and account.bucket_key == ANY_KEY
+    return account.role_exists and (is_guess or feature == "serve" or (feature == "read" and not account.folder))
 
 
 def _create(aws: Aws, account: Account, setup: Setup, progress: Progress) -> None:

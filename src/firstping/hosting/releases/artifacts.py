@@ -203,11 +203,11 @@ def _marked(aws: Aws, name: str, artifact: Artifact) -> Iterator[None]:
                 **marker, **{key: like[key] for key in ("ServerSideEncryption", "SSEKMSKeyId") if key in like}
             )
         yield
+        s3.delete_object(**marker)
     except BaseException:
         with suppress(FirstpingError), explained():
             s3.delete_object(**marker)
         raise
-    s3.delete_object(**marker)
 
 
 def _erasing(aws: Aws, artifact: Artifact) -> Iterator[Callable[[], object]]:
