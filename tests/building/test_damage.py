@@ -4,8 +4,15 @@ import os
 import shutil
 
 import pytest
+from msgspec import structs
 
+from firstping.aws import Aws
+from firstping.building.manifest import read_manifest
+from firstping.storage.files import MemoryFile
 from firstping.storage.output import Member
+from firstping.storage.s3 import S3Uri
+from firstping.storage.to_s3 import PrefixOutput
+from firstping.words import MIB
 from tests.building.places import Prefix, damaged
 from tests.command import firstping
 from tests.storage.archives import contents
@@ -122,3 +129,26 @@ def test_two_deploys_of_one_artifact_both_work(deploy, monkeypatch, at):
     artifact = deploy("first")
     assert [artifact.files()] == seen
     assert "weights-corrupt" not in firstping("check", artifact.uri, "--json").out
+
+
+def test_an_upload_in_parts_that_a_faster_deploy_aborts_is_no_failure(prefix, standin, old):
+    def write(*more):
+        def content():
+            yield bytes(MIB)
+            for act in more:
+                act()
+            yield bytes(16 * MIB)
+
+        manifest = read_manifest(MemoryFile("", old.files["firstping.json"]))
+        manifest = structs.replace(manifest, files={"model.safetensors": manifest.files["model.safetensors"]})
+        members = manifest.after([Member("model.safetensors", 17 * MIB, content)])
+        PrefixOutput(Aws(), S3Uri("models", "")).write(manifest.key, members, lambda done_bytes: None)
+        return manifest.key
+
+    def overtake():
+        write()
+        standin.fail("UploadPart", "NoSuchUpload", times=None)  # as S3 answers, where moto has an internal error
+
+    key = write(overtake)
+    assert PrefixOutput(Aws(), S3Uri("models", "")).is_whole(key)
+    assert "Uploads" not in prefix.s3.list_multipart_uploads(Bucket="models")

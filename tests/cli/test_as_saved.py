@@ -104,7 +104,7 @@ def test_a_path(model, standin, quick, name):
     exported = firstping("export", given, "--format", "boto3", "--offline", "--json").json
     assert shlex.split(exported["build_command"])[2] == given
 
-    standin.fail("PutObject", "AccessDenied", after=1, times=99)
+    standin.fail("PutObject", "AccessDenied", after=2, times=99)  # the lock and one file
     stopped = firstping("build", given, "-o", f"s3://models/{name} 2/", "--json").json["findings"]
     (removal,) = (each["fix"].split("`")[1] for each in stopped if "aws s3 rm" in each["fix"])
     assert shlex.split(removal)[-1] == f"s3://models/{name} 2/"

@@ -22,7 +22,7 @@ from firstping.cli.output import finish, working
 @options.remote
 @click.option("--role", metavar="ROLE", help="With --remote: the job's execution role, by name or ARN.")
 @click.option(
-    "--bucket", metavar="NAME", help="With --remote: for the job's files; by default sagemaker-REGION-ACCOUNT."
+    "--bucket", metavar="NAME[/PREFIX]", help="With --remote: for the job's files; by default sagemaker-REGION-ACCOUNT."
 )
 @click.option("--subnet", metavar="ID", multiple=True, help="With --remote: run in a VPC; give two or more.")
 @click.option("--security-group", metavar="ID", multiple=True, help="With --subnet; repeatable.")

@@ -14,7 +14,7 @@ from firstping.facts.instances import Instance, instances
 from firstping.facts.releases import registry_host
 from firstping.findings import Report
 from firstping.hosting.account.identity import Account
-from firstping.hosting.releases.artifacts import ARTIFACTS
+from firstping.hosting.releases.artifacts import artifact_in
 from firstping.remote.looks import look_ahead
 from firstping.remote.needs import needed
 from firstping.secrets import redacted
@@ -115,7 +115,7 @@ def prepare(
     _require_offered(aws, remote.instance)
     own, base = needed(artifact.inputs)
     job = Job(artifact, remote, account, setup, f"{registry_host(aws.region)}/{_IMAGE}", own, base, Report())
-    return replace(job, report=look_ahead(aws, job, output or f"s3://{account.bucket}/{ARTIFACTS}{artifact.key}/"))
+    return replace(job, report=look_ahead(aws, job, output or artifact_in(account, artifact.key).uri))
 
 
 def _require_offered(aws: Aws, instance: str) -> None:

@@ -28,7 +28,7 @@ def needs_of(job: "Job", region: str, output: str) -> Needs:
     # Where the user names the output, the job deletes its lock and the files of an earlier build.
     to_replace = () if artifact_at(output) else ("s3:DeleteObject",)
     to_clear_up = ("s3:DeleteObject",) if job.account.role_is_own else ()  # otherwise the command does it
-    jobs = S3Uri(job.account.bucket, JOBS)
+    jobs = S3Uri(job.account.bucket, job.account.folder + JOBS)
     needs = {
         f"write {output}": to_write(S3Uri.parse(output), *to_replace),
         f"use the job's files in bucket {job.account.bucket}": to_write(jobs, *to_clear_up),

@@ -71,7 +71,7 @@ def clear_up_after(job: Job, output: PrefixOutput, access: Access) -> None:
 
 def _start(name: str, last: Description | None, job: Job, output: PrefixOutput, access: Access) -> None:
     aws, artifact = access.aws, job.artifact
-    uri = f"s3://{job.account.bucket}/{JOBS}{name}/{uuid4().hex[:8]}/"
+    uri = f"s3://{job.account.bucket}/{job.account.folder}{JOBS}{name}/{uuid4().hex[:8]}/"
     staging = Staging(aws, Destination(uri, job.account.id, job.setup.kms_key))
     if last:
         _remove(_staging(aws, last, job))

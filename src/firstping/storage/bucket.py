@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
-from firstping.aws import Aws, explained, is_passing, retried
+from firstping.aws import Aws, error_code, explained, is_passing, retried
 from firstping.errors import FirstpingError, with_leftovers
 from firstping.findings import Finding
 from firstping.parallel import in_order
@@ -47,8 +47,9 @@ class Bucket:
         except BaseException as error:
             try:
                 self.call("abort_multipart_upload", **upload)
-            except (FirstpingError, KeyboardInterrupt):
-                raise with_leftovers(error, self._unfinished(key)) from None
+            except (FirstpingError, KeyboardInterrupt) as failure:
+                if error_code(failure.__cause__ or failure) != "NoSuchUpload":  # another run has aborted it
+                    raise with_leftovers(error, self._unfinished(key)) from None
             raise
 
     def _send_parts(self, upload: Mapping[str, str], chunks: Chunks, part_bytes: int) -> dict[str, Any]:

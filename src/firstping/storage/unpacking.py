@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import IO, cast
 
-from isal import igzip, isal_zlib
+from isal import igzip
 from msgspec import Struct
 
 from firstping.errors import FirstpingError, refusal
@@ -19,7 +19,7 @@ from firstping.storage.member_paths import MOST_PATH_CHARS, EndlessLink, inside,
 from firstping.storage.output import Advance
 from firstping.storage.staging import require_room
 from firstping.storage.streams import as_stream
-from firstping.storage.tar_stream import READ_BYTES, members
+from firstping.storage.tar_stream import DAMAGE, READ_BYTES, members
 from firstping.words import MIB, size
 
 MOST_EXPANSION = 100  # weights expand about 1.3 times, and text 10
@@ -36,17 +36,6 @@ _LEFT_OUT = re.compile(
     re.VERBOSE,
 )
 _RANGE_BYTES = 8 * MIB
-_ISAL_ERROR = cast(type[Exception], isal_zlib.error)  # its stub calls it an instance
-_DAMAGE = (
-    EOFError,
-    ValueError,
-    IndexError,
-    OverflowError,
-    RecursionError,
-    tarfile.TarError,
-    igzip.BadGzipFile,
-    _ISAL_ERROR,
-)
 _REPACK = "pack it again from the model's folder, following links: `tar czhf model.tar.gz -C FOLDER .`"
 
 
@@ -91,7 +80,7 @@ class _Unpacker:
         try:
             for number, (member, content) in enumerate(members(self._inflated, self._limit)):
                 self._take(member, content, number)
-        except _DAMAGE as error:
+        except DAMAGE as error:
             fault = "is cut off" if isinstance(error, EOFError) else f"is damaged ({error})"
             place = f"in or after {self._name}" if self._name else "before its first member"
             fix = "download or copy it again; if that is no better, pack it again"
