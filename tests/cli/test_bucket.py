@@ -98,3 +98,10 @@ def test_a_role_that_was_made_with_fewer_rights_gets_the_rest(standin, s3, with_
     assert with_own_role("two", "--bucket", PLACE).causes == ["iam-denied"]
     standin.forget_faults()
     assert with_own_role("two", "--bucket", PLACE).json["reply"] == "two"
+
+
+def test_a_remote_build_writes_only_under_the_prefix(standin, bot, s3, with_own_role):
+    assert with_own_role("one", "--bucket", PLACE, "--remote").json["reply"] == "one"
+    written = [call.params["Key"] for call in standin.calls if call.operation == "PutObject"]
+    assert any("/firstping/jobs/" in key for key in written)
+    assert all(key.startswith("domain/project/firstping/") for key in written)

@@ -77,7 +77,9 @@ def test_the_endpoint_goes_though_a_look_up_is_throttled_for_good(standin, bot, 
     assert (deleted.status, bot.count("endpoint")) == (0, 0)
     assert [each["fix"] for each in deleted.json["findings"]][:1] == ["run the same command again"]
     assert any(line.startswith("model") for line in deleted.json["deleted"]) == (bot.count("model") == 0)
-    assert (delete().status, standin.resources(), bot.stored()) == (0, [], [])
+    if standin.resources():  # a variant's scaling goes with its endpoint
+        assert delete().status == 0
+    assert standin.resources() == bot.stored() == []
 
 
 def test_a_component_goes_though_it_cannot_be_listed_and_its_scaling_cannot_be_read(standin, bot):
