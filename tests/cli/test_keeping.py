@@ -168,6 +168,14 @@ def test_a_larger_model_is_planned_again_unless_the_user_chose_the_instance(stan
     assert plan()[1][-1] == "kept-setting"
 
 
+def test_a_setting_that_went_with_the_artifact_must_be_given_again(standin, bot):
+    artifact = bot.deploy("one", "--stop", STOP).json["artifact"]
+    bucket, _, prefix = artifact.removeprefix("s3://").partition("/")
+    standin.backstage("s3").delete_object(Bucket=bucket, Key=f"{prefix}firstping.json")
+    assert bot.deploy("two").causes == ["kept-setting"]
+    assert bot.deploy("two", "--no-stop").status == 0
+
+
 def test_consent_is_not_kept(bot):
     unsound = ["--env", "SM_VLLM_TENSOR_PARALLEL_SIZE=2", "--instance", "ml.g5.xlarge"]
     assert bot.deploy("one", *unsound, "--allow", "tensor-parallel-mismatch").status == 0

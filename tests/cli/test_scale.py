@@ -51,7 +51,8 @@ def test_a_component_can_be_kept_awake_later(standin, bot):
 def test_scaling_is_set_changed_and_removed_without_a_new_fleet(standin, bot):
     bot.deploy("one")
     standin.calls.clear()
-    for options, wanted in ((["--max-instances", 3], [(1, 3)]), (["--max-instances", 5], [(1, 5)]), ([], [])):
+    steps = (["--max-instances", 3], [(1, 3)]), (["--max-instances", 5], [(1, 5)]), (["--no-max-instances"], [])
+    for options, wanted in steps:
         assert bot.deploy("one", *options, yes=False).causes == ["not-confirmed"]
         assert (bot.deploy("one", *options).json["change"], bounds(standin)) == ("updated", wanted)
     assert "UpdateEndpoint" not in bot.writes()
@@ -61,7 +62,7 @@ def test_a_fleet_is_resized_without_a_new_release(standin, bot):
     bot.deploy("one")
     bot.deploy("two", "--max-instances", 4)
     standin.scale("bot", 4)
-    assert (bot.deploy("two").status, instances(standin)) == (0, 1)
+    assert (bot.deploy("two", "--no-max-instances").status, instances(standin)) == (0, 1)
     assert (bot.deploy("two", "--min-instances", 2).status, instances(standin)) == (0, 2)
     assert (firstping("rollback", "bot").status, bot.says(), instances(standin)) == (0, "one", 2)
 
@@ -169,4 +170,4 @@ def test_a_new_account_gets_a_role_only_when_that_is_asked_for(standin, bot, mod
     ],
 )
 def test_options_that_cannot_work_are_misuse(standin, bot, options):
-    assert (bot.deploy("one", *options).status, standin.calls) == (2, [])
+    assert (bot.deploy("one", *options).status, bot.writes()) == (2, [])

@@ -10,6 +10,7 @@ import pytest
 from msgspec import structs
 
 from firstping.fingerprints import FILE_NAME
+from firstping.hosting.invoking import retrying
 from tests.command import firstping
 from tests.verifying.serving import listening, trained, vllm
 
@@ -86,7 +87,9 @@ def test_without_a_fingerprint_deploy_exits_0_and_a_later_run_stores_its_own(dep
         return SimpleNamespace(returncode=done.status, stdout=done.out.encode())
 
     monkeypatch.delenv("FIRSTPING_QUICK_PARAMETERS")
-    monkeypatch.setattr("firstping.api.deploying.proving.subprocess", SimpleNamespace(run=in_this_process))
+    monkeypatch.setattr(
+        "firstping.api.deploying.proving.subprocess", SimpleNamespace(run=in_this_process, DEVNULL=None)
+    )
     second = deploy(saved.bare, "--json")
     assert (second.json["verdict"], second.json["verification"]["origin"]) == ("match", "files")
     assert second.json["artifact"] == first.json["artifact"]
@@ -107,15 +110,15 @@ def test_an_upload_with_a_fingerprint_of_its_own_making_resumes(deploy, saved, s
 
 
 @on_sagemaker
-def test_a_throttled_endpoint_is_unverified_and_is_not_asked_again(deploy, saved, standin):
-    standin.fail("InvokeEndpoint", "ThrottlingException", "Rate exceeded", times=None, after=3)
+def test_a_throttled_endpoint_is_asked_again_and_then_unverified(deploy, saved, standin, monkeypatch):
+    monkeypatch.setattr(retrying, "PAUSES_S", (0, 0))
     deployed = deploy(saved.adapter, "--json")
-    assert (deployed.status, deployed.json["verdict"]) == (0, "unverified")
-    assert "then run `firstping verify bot --region" in deployed.json["findings"][0]["fix"]
+    standin.fail("InvokeEndpoint", "ThrottlingException", "Rate exceeded", times=None)
     standin.calls.clear()
     again = verify_again(deployed)
     assert (again.status, again.json["verdict"]) == (1, "unverified")
-    assert [call.operation for call in standin.calls].count("InvokeEndpoint") == 1
+    assert [call.operation for call in standin.calls].count("InvokeEndpoint") == 3
+    assert firstping("status", "bot", "--json").json["verdict"] == "match"
 
 
 @on_sagemaker

@@ -47,8 +47,9 @@ def deploy(as_json: bool, **arguments: Any) -> int:
 
     SOURCE is a folder, a .tar.gz, a Hub id or an s3:// URI that holds a PEFT adapter or a full checkpoint.
     No option is needed. The plan and its cost are shown before anything is spent.
-    An endpoint that already has the name is updated in place. It keeps the options that it was given before,
-    and --no-OPTION drops one.
+    An endpoint that already has the name is updated in place, and keeps its options.
+
+    To drop one, pass --no-OPTION.
 
     \b
     Examples:

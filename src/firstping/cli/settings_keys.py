@@ -14,6 +14,8 @@ _MAY_NOT_ASK = frozenset({"deploy", "build"})
 _OF_ACCESS = frozenset({"region", "profile", "offline", "json"})
 _COMPLETED_BY_PLAN = frozenset({"image", "ami", "env"})
 """To `deploy` these are a start, and to `check` all that there is, so it would find the rest missing."""
+_OF_THE_JOB = frozenset({"role", "bucket", "subnet", "security-group", "tag"})
+"""Meant for `deploy`, and of use to `build` only in AWS."""
 _WAITING_FOR = {
     **dict.fromkeys(("port", "engine", "once"), "local"),
     **dict.fromkeys(("workers", "worker-instance", "hub-secret"), "remote"),
@@ -60,6 +62,8 @@ def reaches(command: str, key: str, *, top_level: bool, in_use: Collection[str])
     """Whether a key that the command takes applies to this call, which has the options `in_use`."""
     if key in _WAITING_FOR:
         return _WAITING_FOR[key] in in_use
+    if command == "build" and top_level and key in _OF_THE_JOB:
+        return "remote" in in_use
     if command == "check" and top_level:
         another_deployment = "script" in in_use or "endpoint" in in_use
         return key in _OF_ACCESS if another_deployment else key not in _COMPLETED_BY_PLAN

@@ -11,7 +11,7 @@ from firstping.checkpoint.companions import has_vocabulary
 from firstping.checkpoint.config import quant_method
 from firstping.checkpoint.packing import BITSANDBYTES, packed_weights
 from firstping.containers.families import context_of
-from firstping.errors import FirstpingError
+from firstping.errors import FirstpingError, refusal
 from firstping.facts.images import parse_image
 from firstping.findings import Finding, errors
 from firstping.hosting.account.roles import has_own_name
@@ -21,6 +21,7 @@ from firstping.stack.choices import architecture_id
 from firstping.stack.names import digest
 from firstping.stack.settings import Settings, as_options, in_words, option
 from firstping.transforms.recipe import Recipe
+from firstping.words import some
 
 OF_THE_BASE = ("trained_on", "chat_template", "stop")
 _VPC = {"subnet", "security_group"}
@@ -55,6 +56,10 @@ class Keeping:
 
 
 def keep(given: Settings, dropped: Set[str], current: CurrentSettings, inputs: Inputs, *, create_role: bool) -> Keeping:
+    if lost := [option(key) for key in current.lost if key not in dropped and key not in given.values]:
+        message = f"{some(f'--{each}' for each in lost)} cannot be kept, since the live model's files are gone from S3"
+        fix = f"give that again, or pass {some(f'--no-{each}' for each in lost)}"
+        raise refusal("kept-setting", message, fix=fix)
     earlier, context = current.chosen, current.actual.context or 0
     if context > DEFAULT_CONTEXT and not _context_variables(current):  # somebody chose it, if not through firstping
         earlier = structs.replace(earlier, context=context)

@@ -14,7 +14,7 @@ from msgspec import structs
 from firstping.aws import Aws
 from firstping.building.manifest import Manifest
 from firstping.checkpoint.text import read_json
-from firstping.errors import FirstpingError, refusal
+from firstping.errors import FirstpingError
 from firstping.facts.images import parse_image
 from firstping.fingerprints import FILE_NAME, read_fingerprint
 from firstping.stack.choices import Choices, architecture_id, choices_of
@@ -68,7 +68,7 @@ def recover_choices(
     return choices_of(chosen, env, template=template, base=_base_id(aws, artifact_uri, manifest))
 
 
-def recover_key(aws: Aws, name: str, artifact_uri: str | None) -> str:
+def recover_key(aws: Aws, artifact_uri: str | None) -> str | None:
     """Return the artifact's KMS key, spelled as it was given if the hash in the artifact's name shows that."""
     if artifact_uri:
         where, s3 = S3Uri.parse(artifact_uri), aws.client("s3")
@@ -76,8 +76,7 @@ def recover_key(aws: Aws, name: str, artifact_uri: str | None) -> str:
             if arn := s3.head_object(Bucket=where.bucket, Key=first["Key"]).get("SSEKMSKeyId"):
                 key_id = arn.rpartition("key/")[2]
                 return str(key_id if artifact_uri.endswith(f"-{digest(key_id)}/") else arn)
-    message = f"the KMS key of {name} cannot be kept, since its artifact is gone from S3"
-    raise refusal("s3-model-data", message, fix="deploy under another --name, or delete the endpoint first")
+    return None
 
 
 def _guesses(actual: Settings, own: Mapping[str, str], concurrency: int | None) -> Iterator[dict[str, Any]]:

@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from firstping.aws import Aws, explained
 from firstping.building.manifest import Manifest, read_manifest
 from firstping.containers.families import context_of
-from firstping.errors import FirstpingError, refusal
+from firstping.errors import FirstpingError
 from firstping.facts.images import parse_image
 from firstping.findings import Skipped
 from firstping.hosting.account.identity import default_bucket
@@ -37,6 +37,8 @@ class CurrentSettings(Struct, frozen=True, kw_only=True):
     actual: Settings = Settings()
     """What is in force, whoever chose it."""
     choices: Choices = Choices()
+    lost: tuple[str, ...] = ()
+    """What the user chose, but whose value went with the artifact."""
 
 
 def read_settings(aws: Aws, live: Live) -> CurrentSettings:
@@ -50,12 +52,18 @@ def read_settings(aws: Aws, live: Live) -> CurrentSettings:
         actual = placement_in(live.config, model).over(_surroundings(aws, live, model, label, artifact))
         choices = read_choices(label.chosen) if label else None
         needs_manifest = choices is None or choices.chat_template or choices.stop
-        manifest = manifest_at(aws, artifact) if needs_manifest else None
+        manifest = _sound_manifest(aws, artifact) if needs_manifest else None
         if label and choices is None:
             choices = recover_choices(aws, label, actual, artifact, manifest)
     choices = choices or Choices()
-    chosen = actual.only((*_ONLY_USERS_SET, *_SCALING)).over(_chosen(choices, actual, manifest, live.name))
-    return CurrentSettings(chosen=chosen, actual=actual.over(chosen.without(["fallback"])), choices=choices)
+    chosen = actual.only((*_ONLY_USERS_SET, *_SCALING)).over(_chosen(choices, actual, manifest))
+    were_set = {"chat_template": choices.chat_template, "stop": choices.stop, "kms_key": label and label.encrypted}
+    return CurrentSettings(
+        chosen=chosen,
+        actual=actual.over(chosen.without(["fallback"])),
+        choices=choices,
+        lost=tuple(key for key, was_set in were_set.items() if was_set and key not in chosen.values),
+    )
 
 
 def placement_in(config: Description, model: Description) -> Settings:
@@ -100,10 +108,16 @@ def manifest_at(aws: Aws, artifact_uri: str | None) -> Manifest | None:
     return read_manifest(file) if file else None
 
 
-def _chosen(choices: Choices, actual: Settings, manifest: Manifest | None, name: str) -> Settings:
-    if (choices.chat_template or choices.stop) and manifest is None:
-        message = f"the chat template or stop tokens of {name} cannot be kept, since its {MANIFEST} is gone from S3"
-        raise refusal("s3-model-data", message, fix="deploy under another --name, or delete the endpoint first")
+def _sound_manifest(aws: Aws, artifact_uri: str | None) -> Manifest | None:
+    try:
+        return manifest_at(aws, artifact_uri)
+    except FirstpingError as error:
+        if error.findings[0].cause != "config-invalid":
+            raise
+        return None
+
+
+def _chosen(choices: Choices, actual: Settings, manifest: Manifest | None) -> Settings:
     return Settings(
         image=actual.image if choices.image else None,
         instance=actual.instance if choices.instance else None,
@@ -127,7 +141,7 @@ def _surroundings(aws: Aws, live: Live, model: Description, label: Label | None,
     account_id = live.endpoint["EndpointArn"].split(":")[4]
     key = (label.kms_key if label else None) or live.config.get("KmsKeyId")
     if not key and label and label.encrypted:
-        key = recover_key(aws, live.name, artifact_uri)
+        key = recover_key(aws, artifact_uri)
     return structs.replace(
         scaling_as_options(_scaling(aws, live)),
         role=access.get("ExecutionRoleArn"),
