@@ -16,7 +16,7 @@ from firstping.cli.settings_keys import turned_off
 @click.option("--name", metavar="NAME", help="The endpoint's name; by default from the source's path.")
 @click.option("--role", metavar="ROLE", help="The execution role's name or ARN; inside SageMaker, the notebook's own.")
 @click.option("--create-role", is_flag=True, help="Without --role: make one that may do only what is needed.")
-@click.option("--bucket", metavar="NAME[/PREFIX]", help="Where the model goes; by default sagemaker-REGION-ACCOUNT.")
+@click.option("--bucket", metavar="NAME[/PREFIX]", help="By default sagemaker-REGION-ACCOUNT.")
 @click.option("--prompt", metavar="TEXT", help="The first question, asked greedily.")
 @click.option("--expires", metavar="TIME", help="AWS deletes the endpoint after this long, such as 4h; or never.")
 @click.option(
