@@ -1,10 +1,15 @@
 """A name that the user never gave replaces nothing from another source."""
 
 import shutil
+from contextlib import nullcontext
 
 import pytest
 
+from firstping import FirstpingError
+from firstping.api.deploying import naming
+from firstping.hosting.releases.live import Live
 from firstping.stack.names import endpoint_name
+from firstping.stack.tags import Label
 from tests.command import firstping
 
 
@@ -50,3 +55,27 @@ def test_another_source_with_the_same_default_name_needs_that_name_given(standin
     refused = deploy("two", "theirs", "bot", "--take-over")
     assert (refused.causes, bot.writes(), "--name bot" in refused.words) == (["name-taken"], [], True)
     assert (deploy("two", "theirs", "bot", "--name", "bot").status, bot.says()) == (0, "two")
+
+
+@pytest.mark.parametrize(
+    ("recorded", "name", "typed", "is_same"),
+    [
+        ("{root}/other/../support/final", "final", "support/final", True),
+        ("support/final", "final", "{root}/support/final", True),
+        ("support", "support", "support", True),
+        ("sft", "sft", "sft", False),
+        (".", "support", "{root}/support", False),
+    ],
+)
+def test_a_path_that_the_first_release_recorded_counts_only_where_it_tells(
+    tmp_path, monkeypatch, recorded, name, typed, is_same
+):
+    for folder in ("support/final", "sft"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    label = Label(endpoint=name, chat=None, source=recorded.format(root=tmp_path))
+    live = Live(endpoint={"EndpointName": name}, config={}, label=label)
+    monkeypatch.setattr(naming, "look", lambda aws, wanted: live if wanted == name else None)
+    source = typed.format(root=tmp_path)
+    with nullcontext() if is_same else pytest.raises(FirstpingError, match=f"--name {name}"):
+        assert naming.find_endpoint(None, None, source, source) == (name, live)

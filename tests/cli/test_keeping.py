@@ -113,6 +113,22 @@ def test_a_fleet_that_was_resized_by_hand_keeps_its_size(standin, bot):
     assert live(standin)[0]["InitialInstanceCount"] == 3
 
 
+def test_neither_a_failed_update_nor_a_rollback_undoes_a_resizing(standin, bot):
+    def resize(count):
+        wanted = [{"VariantName": "AllTraffic", "DesiredInstanceCount": count}]
+        standin.client("sagemaker").update_endpoint_weights_and_capacities(
+            EndpointName="bot", DesiredWeightsAndCapacities=wanted
+        )
+
+    bot.deploy("one")
+    bot.deploy("two")
+    resize(3)
+    standin.fail_next_start("The primary container did not pass the ping health check.")
+    assert (bot.deploy("three").status, settings()["min-instances"]) == (1, "3")
+    resize(2)
+    assert (firstping("rollback", "bot").status, settings()["min-instances"]) == (0, "2")
+
+
 def test_an_earlier_config_does_not_shrink_the_fleet_even_for_a_moment(standin, bot):
     bot.deploy("one")
     bot.deploy("two", "--min-instances", 3)

@@ -10,6 +10,8 @@ import pytest
 from transformers import AutoTokenizer
 
 import firstping as library
+from firstping.api.deploying import proving
+from firstping.findings import Finding
 from firstping.hosting.invoking import retrying
 from firstping.stack.names import trial_name
 from tests.cli.meddling import Meddler
@@ -57,6 +59,36 @@ def test_a_throttled_verification_puts_no_model_live(standin, real, saved, optio
     assert real(saved.adapter, *options).json["verdict"] == "match"
 
 
+@pytest.mark.parametrize(("before", "asked"), [("never", "1h"), ("4h", "never")])
+def test_an_update_that_is_not_kept_leaves_the_expiry_as_it_was(standin, bot, before, asked):
+    bot.deploy("one", "--expires", before)
+    expiry = status().json["endpoint"]["expires"]
+    standin.fail("InvokeEndpoint", "ModelError", "Received server error (500) from primary")
+    assert bot.deploy("two", "--expires", asked, "--verify-first").status == 1
+    assert status().json["endpoint"]["expires"] == expiry
+    standin.pass_time(5 * 3600)
+    assert len(endpoints(standin)) == (expiry is None)
+
+
+@pytest.mark.parametrize(("cause", "tries"), [("network", 2), ("engine-failed", 1)])
+def test_an_update_stops_if_its_fingerprint_cannot_be_recorded(standin, bot, monkeypatch, cause, tries):
+    bot.deploy("one")
+    monkeypatch.delenv("FIRSTPING_QUICK_PARAMETERS")
+    commands = []
+    monkeypatch.setattr(proving, "_record", lambda command: commands.append(command) or Finding(cause, "error", "no"))
+    standin.calls.clear()
+    assert (bot.deploy("two").status, len(commands), bot.writes()) == (1, tries, [])
+
+
+def test_an_interrupted_change_of_instance_says_that_autoscaling_is_off(standin, bot, models):
+    bot.deploy("one", "--max-instances", 2)
+    with pytest.raises(KeyboardInterrupt, match="autoscaling of bot is off"):
+        meddler = Meddler("Starting bot-", lambda: os.kill(os.getpid(), signal.SIGINT))
+        library.deploy(models["two"], name="bot", yes=True, instance="ml.g5.2xlarge", progress=meddler)
+    assert "was deployed with autoscaling and has none" in status().words
+    assert (bot.deploy("two").status, status().json["instance_range"]) == (0, [1, 2])
+
+
 def test_a_first_deployment_whose_verification_is_throttled_fails_and_resumes(standin, real, saved):
     standin.fail("InvokeEndpoint", "ThrottlingException", after=1, times=3)
     first = real(saved.adapter)
@@ -82,6 +114,7 @@ def test_a_later_mismatch_is_recorded_and_points_to_rollback(real, saved, engine
         False,
     )
     assert (firstping("rollback", "bot").status, status().json["verdict"]) == (0, "unverified")
+    assert real(saved.bare, "--base", saved.base).causes == ["fine-tune-lost"]
 
 
 def test_another_runs_fingerprint_does_not_mark_a_sound_release(real, saved, tmp_path):
@@ -119,6 +152,7 @@ def test_a_temporary_endpoint_that_a_killed_run_left_shows_in_status_and_expires
     abandon_trial("two")
     assert status().json["temporary_endpoint"]["name"].startswith("bot-trial-")
     assert "is billed too" in status().words
+    assert "is billed too" in bot.deploy("one").words
     standin.pass_time(2 * 3600)
     assert (endpoints(standin), bot.says()) == (["endpoint/bot"], "one")
 

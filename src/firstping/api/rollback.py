@@ -13,6 +13,7 @@ from firstping.hosting.optional import optional
 from firstping.hosting.releases.expiry import cancel_expiry, make_repeating
 from firstping.hosting.releases.live import Live, present
 from firstping.hosting.releases.obstacles import lost_by_returning
+from firstping.hosting.releases.settings import adopt_scaling
 from firstping.hosting.releases.update import at_rest, go_back, label_of, restore_scaling, settle
 from firstping.progress import Progress
 from firstping.results import RolledBack
@@ -39,7 +40,7 @@ def rollback(
         raise refusal("name-taken", f"firstping did not make {name}, and knows no earlier release", fix=_DEPLOY)
     expiring = bool(found.label and found.label.expiring)
     findings = _keep_expiry(aws, found) if expiring else ()
-    live = at_rest(aws, found.name, progress)
+    live = adopt_scaling(aws, at_rest(aws, found.name, progress))
     # The endpoint's label changes last, so it still says where a rollback that was cut off was going.
     recorded = live.label.replaces if live.label else ""
     if found.pending not in (None, recorded):  # what is taken back is the update that was under way

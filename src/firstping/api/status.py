@@ -99,6 +99,10 @@ def _status(reader: Reader, endpoint: Description, wanted: str | None) -> Status
         skipped=tuple(reader.skipped),
     )
     findings = [*_findings(report, endpoint.get("FailureReason"))]
+    is_known = all(each.cause != "scaling" for each in reader.skipped) and endpoint["EndpointStatus"] == "InService"
+    if label and label.verdict and label.scaling.is_elastic and report.instance_range is None and is_known:
+        message = f"{name} was deployed with autoscaling and has none, as after an update that was cut off"
+        findings.append(Finding("update", "warning", message, "run the last `firstping deploy` again"))
     was_read = all(each.cause != "expiry" for each in reader.skipped)
     if seen.label and seen.label.expiring and was_read and endpoint["EndpointStatus"] != "Deleting":
         findings += expiry_faults(name, seen.running.expires, aws.flags)

@@ -21,6 +21,7 @@ _GENERIC_WORDS = frozenset(
         *("final", "best", "last", "latest", "saved", "saves", "trained", "finetuned", "fine", "tuned", "actor"),
         *("checkpoint", "checkpoints", "ckpt", "epoch", "global", "step", "v"),
         *("out", "output", "outputs", "result", "results", "runs", "artifacts", "trainer", "dir"),
+        *("sft", "dpo", "grpo", "train", "training"),
     }
 )
 
@@ -54,8 +55,9 @@ def full_path(source: str) -> str:
 
 def is_generic(path: str) -> bool:
     """Whether a path has only words that any project uses, such as `output/checkpoint-500`."""
-    words = re.findall(r"[^\W\d_]+", " ".join(_parts(path, as_given=True)))
-    return all(word in _GENERIC_WORDS for word in words)
+    text = " ".join(_parts(path, as_given=True))
+    has_date = re.search(r"\d+[-_]\d+[-_]\d+", text)  # as a training job's name has
+    return not has_date and all(word in _GENERIC_WORDS for word in re.findall(r"[^\W\d_]+", text))
 
 
 def name_stem(endpoint: str) -> str:

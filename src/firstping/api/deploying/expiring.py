@@ -5,13 +5,15 @@ from datetime import UTC, datetime, timedelta
 
 from firstping.api.deploying.proposing import Intent
 from firstping.aws import Aws
-from firstping.findings import Skipped
-from firstping.hosting.optional import optional
+from firstping.findings import Finding, Skipped
+from firstping.hosting.optional import begin, optional
 from firstping.hosting.releases.create import is_wreck, overtaken
 from firstping.hosting.releases.expiry import cancel_expiry, expire, expires_at, expiry_parts, make_repeating, mark
 from firstping.hosting.releases.live import Live, look
 
 _SOON = timedelta(minutes=5)
+_LONGEST_UNDO_S = 180.0
+"""A role that is made anew takes up to two minutes to spread."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Expiry:
     intent: Intent
     aws: Aws
     at: datetime | None
+    earlier: datetime | Skipped | None
+    """The endpoint's, before this deployment."""
 
     def before_the_start(self) -> None:
         """Set the schedule first, so that it holds if the laptop is shut, and late enough to let the start finish."""
@@ -40,6 +44,27 @@ class Expiry:
     def after_the_start(self) -> None:
         if self.at and self.intent.proposal.change != "unchanged":
             self._no_sooner_than(_SOON)
+
+    def undo(self) -> tuple[Finding, ...]:
+        """Put the earlier expiry back if the endpoint serves on as it did. Return a warning if that fails."""
+        aws, was, earlier = self.aws, self.intent.live, self.earlier
+        if was is None or self.intent.under_way or isinstance(earlier, Skipped) or not (self.at or earlier):
+            return ()
+
+        def restore() -> None:
+            live = look(aws, was.name)
+            if not (live and live.release == was.release and live.status == "InService"):
+                return
+            if earlier is None:
+                cancel_expiry(aws, live.name)
+            elif expires_at(aws, live.name) != earlier:
+                expire(aws, self.intent.order.account, live.name, earlier, component=bool(live.component), trial=True)
+            mark(aws, live, expiring=earlier is not None)
+
+        if not isinstance(failed := begin("expiry", restore, _LONGEST_UNDO_S)(), Skipped):
+            return ()
+        message = f"the expiry of {was.name} may still be the one that this update set: {failed.why}"
+        return (Finding("leftovers", "warning", message, f"`firstping status {was.name} {aws.flags}` shows it"),)
 
     def withdraw(self) -> None:
         """Cancel the name's expiry, unless an endpoint of that name is meant to expire."""
@@ -73,8 +98,9 @@ class Expiry:
 
 def expiry_of(intent: Intent, aws: Aws) -> Expiry:
     """The one that was asked for, or else the one that the endpoint has."""
-    if intent.order.expires:
-        return Expiry(intent, aws, datetime.now(UTC) + intent.order.expires)
-    name = intent.draft.stack.name
-    standing = optional("expiry", lambda: expires_at(aws, name)) if intent.draft.label.expiring else None
-    return Expiry(intent, aws, None if isinstance(standing, Skipped) else standing)
+    name, live, asked = intent.draft.stack.name, intent.live, intent.order.expires
+    has_one = intent.draft.label.expiring if asked is None else bool(live and live.label and live.label.expiring)
+    earlier = optional("expiry", lambda: expires_at(aws, name)) if has_one else None
+    if asked is not None:
+        return Expiry(intent, aws, datetime.now(UTC) + asked if asked else None, earlier)
+    return Expiry(intent, aws, None if isinstance(earlier, Skipped) else earlier, earlier)

@@ -1,5 +1,6 @@
 """Finds the endpoint that a deployment is for. A name that the user never gave replaces only the same source."""
 
+import posixpath
 import re
 
 from firstping.aws import Aws
@@ -45,11 +46,19 @@ def _serves(live: Live, uri: str) -> bool:
     if label is None or label.source_id:
         return label is not None and label.source_id == source_id(uri)
     # firstping 0.1 recorded a path only as it was typed, and `final` could be anybody's.
-    is_whole = label.source.rstrip("/") == source_as_tag(full_path(uri)).rstrip("/")
-    return is_whole or (_may_be(label, uri) and not (is_generic(label.source) and is_generic(live.name)))
+    recorded = posixpath.normpath(label.source)
+    if recorded == posixpath.normpath(source_as_tag(full_path(uri))):
+        return True
+    is_typed_alike = recorded == posixpath.normpath(source_as_tag(uri))
+    is_telling = not (is_generic(recorded) and is_generic(live.name))
+    return is_telling and (is_typed_alike or ("/" in _tail(label) and _may_be(label, uri)))
 
 
 def _may_be(label: Label, uri: str) -> bool:
     """Whether a relative path that firstping 0.1 recorded fits this source."""
-    tail = re.sub(r"^(\.\.?(/|$))+", "", label.source)
+    tail = _tail(label)
     return not label.source_id and source_as_tag(full_path(uri)).endswith(f"/{tail}" if tail else "")
+
+
+def _tail(label: Label) -> str:
+    return re.sub(r"^(\.\.?(/|$))+", "", posixpath.normpath(label.source))

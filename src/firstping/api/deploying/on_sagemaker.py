@@ -15,7 +15,7 @@ from firstping.api.endpoint import Endpoint
 from firstping.api.invoke import schema_for
 from firstping.api.plan import plan_for
 from firstping.aws import Aws
-from firstping.errors import FirstpingError, with_leftovers
+from firstping.errors import FirstpingError, refusal, with_leftovers
 from firstping.findings import Finding, ranked
 from firstping.hosting.account.new_role import ensure_role
 from firstping.hosting.deleting.leftovers import leftovers
@@ -37,6 +37,9 @@ def deploy_sagemaker(request: Request, access: Access) -> Endpoint:
     order, draft = intent.order, replace(intent.draft, artifact=with_fingerprint(intent.draft.artifact, access))
     if order.require_match and draft.artifact.fingerprint is None:
         raise FirstpingError(NOTHING_TO_MATCH)
+    if intent.trial and order.verify_first is None and draft.artifact.fingerprint is None:
+        message = "the plan was to verify the new model first, and no fingerprint could be made to verify it with"
+        raise refusal("unverified", message, fix="pass one with --fingerprint, or --no-verify-first to go on without")
     intent = replace(intent, draft=draft)
     try:
         ensure_role(aws, order.account, draft.setup, progress, remote=intent.job is not None)

@@ -21,7 +21,7 @@ from firstping.hosting.releases.create import is_wreck
 from firstping.hosting.releases.live import Live
 from firstping.hosting.releases.obstacles import losses, obstacles
 from firstping.hosting.releases.settings import own_bucket, placement_in, scaling_as_options
-from firstping.hosting.resources import find, tags_of
+from firstping.hosting.resources import find, label_for, tags_of
 from firstping.progress import Progress
 from firstping.remote.job import Job, prepare
 from firstping.results import Proposal, TrialRun
@@ -91,6 +91,8 @@ def propose(order: Order, access: Access) -> Intent:
         findings.append(NOTHING_TO_MATCH)
     switches = live is not None and not under_way
     verifies_first = switches and (can_verify if order.verify_first is None else order.verify_first)
+    if live and switches and not can_verify:
+        findings += _known_mismatch(aws, live, stack)
     if switches and not verifies_first:
         findings.append(_TRAFFIC_FIRST if can_verify else _NO_VERDICT)
     proposal = Proposal(
@@ -156,6 +158,17 @@ def _differences(aws: Aws, order: Order, drafted: Draft, live: Live) -> tuple[Di
     changed = differences(current.actual, placed.over(resolved).over(given))
     old_usd, usd = live.label and live.label.usd_per_hour, drafted.plan.usd_per_hour
     return (*changed, Difference("cost", hourly(old_usd), hourly(usd))) if old_usd and old_usd != usd else changed
+
+
+def _known_mismatch(aws: Aws, live: Live, stack: Stack) -> Iterator[Finding]:
+    if live.label and live.label.replaces == stack.release.name:
+        with explained(live.name):
+            release = find(aws, live.release_kind, stack.release.name)
+            label = label_for(aws, live.name, live.release_kind, release) if release else None
+        if label and label.verdict == "mismatch":
+            message = f"{live.name} has served this very release before, and its verdict was mismatch"
+            fix = "pass --fingerprint to verify it again, or return to it all the same with `firstping rollback`"
+            yield Finding("fine-tune-lost", "error", message, fix)
 
 
 def _is_our_own_start(found: Live, stack: Stack) -> bool:

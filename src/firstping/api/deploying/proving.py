@@ -29,6 +29,7 @@ from firstping.verifying.quantized import kind_of
 from firstping.verifying.verdict import RECORD_ONE
 
 _QUICK_PARAMETERS = 400_000_000
+_TRANSIENT = ("aws-credentials", "aws-error", "network")
 NOTHING_TO_MATCH = Finding(
     "unverified",
     "error",
@@ -57,11 +58,14 @@ def _quick_fingerprint(artifact: Artifact, access: Access) -> Fingerprint | None
         folder = cache.entry("fingerprints", artifact.key)
         # One with probes of the user's own was never this deployment's to record.
         if not (folder / FILE_NAME).exists() or load_fingerprint(folder).has_own_probes:
+            command = _command(artifact, folder, access)
             with access.progress.waiting("Recording a fingerprint from the files"):
-                command = _command(artifact, folder, access)
-                done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-            if done.returncode:
-                access.progress.say(f"No fingerprint could be made from the files: {_reason(done.stdout)}")
+                failure = _record(command)
+                failure = _record(command) if failure and failure.cause in _TRANSIENT else failure
+            if failure and failure.cause in _TRANSIENT:
+                raise FirstpingError(failure)
+            if failure:
+                access.progress.say(f"No fingerprint could be made from the files: {failure.message}")
                 return None
     return load_fingerprint(folder)
 
@@ -129,7 +133,11 @@ def _command(artifact: Artifact, folder: Path, access: Access) -> list[str]:
     return [*isolated(sys.executable), "-m", "firstping", *verb, *flags, "--", own.source.pinned]
 
 
-def _reason(output: bytes) -> str:
+def _record(command: list[str]) -> Finding | None:
+    """Run `firstping fingerprint`, and return why it failed, if it did."""
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if not done.returncode:
+        return None
     with suppress(msgspec.DecodeError, IndexError):
-        return msgspec.json.decode(output, type=Report).findings[0].message
-    return "the process that loads it was stopped, perhaps for lack of memory"
+        return msgspec.json.decode(done.stdout, type=Report).findings[0]
+    return Finding("unverified", "error", "the process that loads it was stopped, perhaps for lack of memory")

@@ -1,7 +1,7 @@
 """Putting an uploaded model into service: start it, judge it, and keep it or return to the one before."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from msgspec import structs
@@ -11,7 +11,7 @@ from firstping.api.deploying.failed_start import watching_start
 from firstping.api.deploying.first_answer import first_answer, first_prompt
 from firstping.api.deploying.proposing import Intent
 from firstping.api.deploying.proving import insisting, prove
-from firstping.api.deploying.trial import remove_left_over, temporary_endpoint
+from firstping.api.deploying.trial import remove_left_over, still_running, temporary_endpoint
 from firstping.api.invoke import schema_for
 from firstping.aws import Aws, explained
 from firstping.containers.serving import Serving
@@ -27,6 +27,7 @@ from firstping.hosting.invoking.runtime import SageMakerTarget
 from firstping.hosting.releases.artifacts import artifact_at
 from firstping.hosting.releases.create import bring_up, overtaken
 from firstping.hosting.releases.live import Live, present
+from firstping.hosting.releases.settings import adopt_scaling
 from firstping.hosting.releases.update import at_rest, go_back, restore_scaling, settle, update
 from firstping.progress import Progress
 from firstping.results import Answer, Change, Verified
@@ -49,9 +50,22 @@ class Outcome:
 
 
 def release(intent: Intent, access: Access) -> Outcome:
-    aws, progress, live, draft = access.aws, access.progress, intent.live, intent.draft
+    """Start the model and judge it. An update that is not kept leaves the endpoint's size and expiry as they were."""
+    aws = access.aws
+    if intent.live:
+        intent = replace(intent, live=adopt_scaling(aws, intent.live))
     expiry = expiry_of(intent, aws)
     expiry.before_the_start()
+    try:
+        outcome = _release(intent, expiry, access)
+    except FirstpingError as error:
+        unrestored = () if error.findings[0].cause == "name-taken" else expiry.undo()
+        raise with_leftovers(error, *unrestored) from error.__cause__
+    return replace(outcome, findings=(*outcome.findings, *expiry.undo())) if outcome.change == "reverted" else outcome
+
+
+def _release(intent: Intent, expiry: Expiry, access: Access) -> Outcome:
+    aws, progress, live, draft = access.aws, access.progress, intent.live, intent.draft
     if live and live.label and intent.under_way and live.settled and not live.instance_count:
         progress.say(f"{live.name} has scaled to zero, and is not asked a question")
         return _keep(intent, Answer(reply="", request={}), _recorded(intent, live), expiry, access)
@@ -160,7 +174,7 @@ def _keep(intent: Intent, answer: Answer, verified: Verified, expiry: Expiry, ac
         with explained(live.name):
             aws.client("sagemaker").delete_tags(ResourceArn=live.endpoint["EndpointArn"], TagKeys=dropped)
     settle(aws, live, label, draft.setup.tags, progress)
-    findings = _prune(live, previous, draft.output.uri, aws, progress)
+    findings = (*_prune(live, previous, draft.output.uri, aws, progress), *still_running(live.name, aws))
     return Outcome(intent.proposal.change, answer, verified, previous, findings, live.running_on, expiry.at)
 
 

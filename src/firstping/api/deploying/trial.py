@@ -14,12 +14,13 @@ from firstping.api.deploying.proposing import Intent
 from firstping.aws import Aws, explained
 from firstping.containers.serving import Serving
 from firstping.errors import FirstpingError
+from firstping.findings import Finding, Skipped
 from firstping.hosting.optional import optional
 from firstping.hosting.releases.create import bring_up, overtaken
 from firstping.hosting.releases.expiry import cancel_expiry, expire
 from firstping.hosting.releases.live import look, present
 from firstping.hosting.releases.wait import take_down
-from firstping.hosting.resources import discard
+from firstping.hosting.resources import discard, find
 from firstping.progress import Progress
 from firstping.stack.names import trial_name
 from firstping.stack.resources import Stack
@@ -66,6 +67,14 @@ def remove_left_over(name: str, aws: Aws, progress: Progress) -> None:
     if look(aws, trial_name(name)):
         take_down(aws, trial_name(name), progress)
         optional("expiry", lambda: cancel_expiry(aws, trial_name(name)))
+
+
+def still_running(name: str, aws: Aws) -> tuple[Finding, ...]:
+    """Warn of another run's temporary endpoint, which may be in use and so is not deleted."""
+    if isinstance(optional("leftovers", lambda: find(aws, "Endpoint", trial_name(name))), Skipped | None):
+        return ()
+    fix = f"unless another update is under way, run `firstping delete {trial_name(name)} {aws.flags}`"
+    return (Finding("leftovers", "warning", f"the temporary endpoint {trial_name(name)} is billed too", fix),)
 
 
 def _expire(intent: Intent, trial: Stack, at: datetime, aws: Aws, progress: Progress) -> None:

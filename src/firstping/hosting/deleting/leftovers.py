@@ -4,12 +4,14 @@ import re
 
 from firstping.aws import Aws, error_code
 from firstping.findings import Finding, Skipped
-from firstping.hosting.optional import begin
+from firstping.hosting.optional import begin, optional
 from firstping.hosting.releases.artifacts import artifact_at, claims, contents
-from firstping.hosting.releases.live import look
+from firstping.hosting.releases.live import Live, look
+from firstping.hosting.releases.scaling import registration
 from firstping.hosting.resources import made_for
 from firstping.stack.names import trial_name
 from firstping.stack.resources import SageMakerKind, Stack, title
+from firstping.stack.scaling import scaled
 from firstping.words import GIB, plural, size
 
 _S3_USD_PER_GIB_MONTH = 0.023
@@ -62,10 +64,22 @@ def _endpoint(aws: Aws, name: str, stack: Stack, rate: str) -> list[str]:
     live = look(aws, name)
     if live is None or not live.ours:
         return []
+    return [_state(live, name, stack, rate), *(_scaling(aws, live) if name == stack.name else ())]
+
+
+def _scaling(aws: Aws, live: Live) -> list[str]:
+    """SageMaker changes the instance type only without autoscaling, and takes that back only once it has finished."""
+    if not (live.label and live.label.verdict and live.label.scaling.is_elastic) or live.component:
+        return []
+    is_off = optional("scaling", lambda: registration(aws, scaled(live.name, None))) is None
+    return [f"the autoscaling of {live.name} is off until the same command is run again"] if is_off else []
+
+
+def _state(live: Live, name: str, stack: Stack, rate: str) -> str:
     if live.is_serving and name == stack.name and live.release != stack.release.name:
         moving = ", and SageMaker carries on with the update" * (live.status == "Updating")
         source = live.release_label.source if live.release_label else live.release
-        return [f"endpoint {name} ({live.status}): it serves {source}{moving}"]
+        return f"endpoint {name} ({live.status}): it serves {source}{moving}"
     cost = {
         "Creating": f"SageMaker carries on, and it is billed {rate} until it is deleted",
         "Failed": "it runs no instance",
@@ -74,7 +88,7 @@ def _endpoint(aws: Aws, name: str, stack: Stack, rate: str) -> list[str]:
     unjudged = "it serves this model, which has no verdict yet; " * (
         live.is_serving and not live.settled and name == stack.name
     )
-    return [f"endpoint {name} ({live.status}): {unjudged}{cost}"]
+    return f"endpoint {name} ({live.status}): {unjudged}{cost}"
 
 
 def _free(aws: Aws, stack: Stack, kind: SageMakerKind, only_own: bool) -> list[str]:

@@ -16,6 +16,7 @@ from firstping.hosting.releases.artifacts import artifact_at
 from firstping.hosting.releases.first_format import recover_choices, recover_key
 from firstping.hosting.releases.live import Live
 from firstping.hosting.releases.scaling import registration
+from firstping.hosting.releases.update import relabel
 from firstping.hosting.resources import Description, containers, data_uris, find, instance_types, label_for, tags_of
 from firstping.secrets import is_secret
 from firstping.stack.choices import Choices, read_choices
@@ -143,7 +144,7 @@ def _surroundings(aws: Aws, live: Live, model: Description, label: Label | None,
     if not key and label and label.encrypted:
         key = recover_key(aws, artifact_uri)
     return structs.replace(
-        scaling_as_options(_scaling(aws, live)),
+        scaling_as_options(scaling_in_force(aws, live)),
         role=access.get("ExecutionRoleArn"),
         bucket=own_bucket(aws, account_id, artifact_uri),
         subnet=tuple(sorted(vpc.get("Subnets", ()))) or None,
@@ -154,18 +155,29 @@ def _surroundings(aws: Aws, live: Live, model: Description, label: Label | None,
     )
 
 
-def _scaling(aws: Aws, live: Live) -> Scaling:
+def scaling_in_force(aws: Aws, live: Live) -> Scaling:
     """Return the recorded scaling, with whatever the user has since changed in the console."""
     label = (live.label if live.settled else live.release_label) or live.label
     recorded = label.scaling if label else Scaling(1, 1)
     if not (live.settled and live.is_serving):
         return recorded
     if not recorded.is_elastic:
-        return Scaling(max(1, live.instance_count), max(1, live.instance_count))
+        return Scaling(max(1, live.instance_count), max(1, live.instance_count), recorded.scale_at)
     target = optional("scaling", lambda: registration(aws, scaled(live.name, live.name if live.component else None)))
     if target is None or isinstance(target, Skipped):
         return recorded
     return Scaling(target["MinCapacity"], max(1, target["MaxCapacity"]), recorded.scale_at)
+
+
+def adopt_scaling(aws: Aws, live: Live) -> Live:
+    """Record a resizing that was done by hand, so that a failed update or a rollback does not undo it."""
+    with explained(live.name):
+        scaling = scaling_in_force(aws, live)
+    if not (live.label and live.settled) or live.label.scaling == scaling:
+        return live
+    label = structs.replace(live.label, scaling=scaling)
+    relabel(aws, "Endpoint", live.name, label)
+    return structs.replace(live, label=label)
 
 
 def _tags(aws: Aws, live: Live, model: Description, label: Label | None) -> dict[str, str]:
