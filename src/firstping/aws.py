@@ -182,6 +182,8 @@ def _explain(error: Any) -> tuple[str, str, str]:
         if code == "ResourceLimitExceeded":
             instead = "delete an endpoint" if TOTAL_QUOTA in said else "pick another --instance"
             return "quota", f"AWS refused {said}", f"request more in Service Quotas, or {instead}"
+        if is_throttled(error):
+            return "aws-error", f"AWS throttled {said}", "run the same command again in a few minutes"
         return "aws-error", f"AWS refused {said}", "mend what AWS names, then run the same command again"
     if isinstance(error, boto.NoCredentialsError):
         return "aws-credentials", "no AWS credentials were found", _SIGN_IN

@@ -132,6 +132,7 @@ class Proposal(Report, frozen=True, kw_only=True):
     plan: Plan
     setup: Setup
     expires_in: str | None
+    kept_expiry: str | None = None
     remote_build: str | None
 
 

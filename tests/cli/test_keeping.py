@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shutil
 
 import msgspec
@@ -190,6 +191,36 @@ def test_a_setting_that_went_with_the_artifact_must_be_given_again(standin, bot)
     standin.backstage("s3").delete_object(Bucket=bucket, Key=f"{prefix}firstping.json")
     assert bot.deploy("two").causes == ["kept-setting"]
     assert bot.deploy("two", "--no-stop").status == 0
+
+
+def test_the_successor_of_an_endpoint_that_expired_is_as_private(standin, bot, private):
+    bot.deploy("one", *private.options, "--expires", "1h")
+    before = settings()
+    standin.pass_time(2 * 3600)
+    assert (bot.deploy("two").json["change"], settings()) == ("created", before)
+
+
+def test_a_new_expiry_or_tag_is_shown_and_asked_for(bot):
+    bot.deploy("one", "--expires", "4h")
+    for options in (["--expires", "30d"], ["--tag", "a=b"], ["--no-expires"]):
+        asked = bot.deploy("one", *options, yes=False)
+        assert asked.causes == ["not-confirmed"]
+    assert re.search("expires: at .* UTC -> unset", asked.words)
+
+
+@pytest.mark.parametrize(("in_file", "options"), [(True, ["--no-subnet"]), (False, [])])
+def test_the_vpc_is_dropped_whatever_the_file_holds(bot, private, tmp_path, in_file, options):
+    bot.deploy("one", *private.options)
+    held = (private.subnets, [private.group]) if in_file else ([], [])
+    (tmp_path / "f.toml").write_text("subnet = {}\nsecurity-group = {}\n".format(*held))
+    assert changes(bot.deploy("one", "--config", tmp_path / "f.toml", *options)).keys() == {"subnet", "security-group"}
+
+
+def test_delete_finds_the_upload_of_an_update_that_was_not_kept(standin, bot, private):
+    bot.deploy("one")
+    standin.fail("InvokeEndpoint", "ModelError", "Received server error (500) from primary")
+    assert bot.deploy("two", "--bucket", private.bucket, "--verify-first").status == 1
+    assert (firstping("delete", "bot", "--yes").status, bot.stored()) == (0, [])
 
 
 def test_consent_is_not_kept(bot):

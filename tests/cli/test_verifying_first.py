@@ -107,6 +107,7 @@ def test_a_later_mismatch_is_recorded_and_points_to_rollback(real, saved, engine
         "mismatch",
         True,
     )
+    firstping("verify", "bot", "--fingerprint", saved.adapter, "--quantize", "int4")
     again = real(saved.bare, "--base", saved.base)
     assert (again.status, again.json["verdict"], "firstping delete" in str(again.json["findings"])) == (
         1,

@@ -15,7 +15,7 @@ from firstping.containers.families import context_of
 from firstping.containers.invoking.schema import Schema, Target
 from firstping.errors import FirstpingError, UsageError, misuse, refusal
 from firstping.facts.images import parse_image
-from firstping.findings import Skipped
+from firstping.findings import Finding, Skipped
 from firstping.fingerprints import FILE_NAME, Fingerprint, read_fingerprint
 from firstping.hosting.invoking.retrying import Retrying
 from firstping.hosting.optional import optional
@@ -83,7 +83,11 @@ def verify(
     verified = verify_target(reached, schema, recorded, context, access.progress, quantized, sent=int(asks_server))
     if not isinstance(live, Live) or not live.release_label or verified.verdict == "unverified":
         return verified
-    if given is None or _speaks_for_the_release(given, files):
+    if given and not _speaks_for_the_release(given, files):
+        message = f"the fingerprint is of another training run than {live.name} was deployed from"
+        other = Finding("fingerprint-stale", "note", f"{message}, so this verdict is not recorded")
+        return structs.replace(verified, findings=(*verified.findings, other))
+    if quantize in (None, _quantized(files)):  # a tolerance that the weights do not call for proves nothing
         written = optional("verdict", lambda: record_verdict(access.aws, live, verified.verdict))
         if isinstance(written, Skipped):
             unrecorded = Skipped("verdict", f"it is not recorded, so `status` will not show it: {written.why}")

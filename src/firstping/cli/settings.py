@@ -10,6 +10,7 @@ from firstping.cli.settings_keys import key_of, keys_of, turn_off
 from firstping.paths import local_path
 
 FILE_NAME = "firstping.toml"
+_VPC = {"subnet", "security-group"}
 
 
 def offer_settings(command: click.Command) -> None:
@@ -42,6 +43,7 @@ def with_settings(group: click.Group, arguments: Sequence[str]) -> Sequence[str]
 
     path, keys = local_path(raw.get("config", FILE_NAME)), keys_of(command)
     dropped = {key for key in keys if f"no-{key}" in typed}
+    dropped |= _VPC if dropped & _VPC else set()
     typed |= {key for key, each in keys.items() if isinstance(raw.get(each.name or ""), str)}  # the argument
     values = read_settings(path, group.commands).values(name, typed, dropped)
     # Pairs stay, since a later one replaces only its own key.
@@ -70,6 +72,8 @@ def _words(parameter: click.Parameter, value: Any) -> Iterator[str]:
         yield value
     elif isinstance(value, bool):
         yield from [flag] if value else parameter.secondary_opts[:1]
+    elif value == []:
+        yield f"--no-{key_of(parameter)}"
     elif isinstance(value, dict):
         yield from (f"{flag}={key}={text}" for key, text in value.items())
     else:

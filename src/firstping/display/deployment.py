@@ -26,10 +26,12 @@ def proposal_lines(proposal: Proposal, width: int) -> Lines:
     setup = proposal.setup
     rows = {
         "replaces": proposal.replaces and f"{proposal.replaces}; both are billed while the new model starts",
-        "keeps": f"{as_options(proposal.kept)}; --no-OPTION drops one" if proposal.kept else None,
+        "keeps": f"{as_options(proposal.kept)} (--no-OPTION drops one)" if proposal.kept else None,
         "verify": _trial(proposal.trial) if proposal.trial else None,
         "scaling": _scaling(setup.scaling, proposal.plan.usd_per_hour),
-        "expires": proposal.expires_in and f"in {proposal.expires_in}, by a schedule and a role of its own in AWS",
+        "expires": f"in {proposal.expires_in}, by a schedule and a role of its own in AWS"
+        if proposal.expires_in
+        else proposal.kept_expiry and f"{proposal.kept_expiry}, as before",
         "network": _network(setup),
         "key": setup.kms_key,
         "tags": " ".join(f"{key}={value}" for key, value in setup.tags.items()),

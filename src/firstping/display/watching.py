@@ -101,7 +101,7 @@ def status_lines(status: Status, width: int) -> Lines:
         "image": status.image,
         "context": f"{status.context:,} tokens" if status.context else None,
         "variables": " ".join(f"{key}={value}" for key, value in status.env.items()),
-        "settings": f"{as_options(status.settings)}; an update keeps these" if status.settings else None,
+        "settings": f"{as_options(status.settings)} (an update keeps these)" if status.settings else None,
         "artifact": status.artifact,
         "component": some(map(_component, status.components), 20),
         "release": status.release,

@@ -1,6 +1,6 @@
 """Decides which of an endpoint's settings an update keeps, and names one that stands in the new model's way."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -61,7 +61,8 @@ def keep(given: Settings, dropped: Set[str], current: CurrentSettings, inputs: I
         fix = f"give that again, or pass {some(f'--no-{each}' for each in lost)}"
         raise refusal("kept-setting", message, fix=fix)
     earlier, context = current.chosen, current.actual.context or 0
-    if context > DEFAULT_CONTEXT and not _context_variables(current):  # somebody chose it, if not through firstping
+    # Somebody chose a context above the default, if not through firstping.
+    if context > DEFAULT_CONTEXT and not _context_variables(current, earlier.env):
         earlier = structs.replace(earlier, context=context)
     gone = {*dropped, *(_VPC if dropped & _VPC else ()), *_superseded(current, inputs)}
     # firstping's own role may read only the bucket that it was made for.
@@ -71,7 +72,9 @@ def keep(given: Settings, dropped: Set[str], current: CurrentSettings, inputs: I
     merged = given.over(earlier.without(gone))
     if (merged.max_instances or 1) <= max(1, merged.min_instances or 1):
         gone.add("scale_at")
-    overruled = {*(given.env or ()), *(_context_variables(current) if given.context else ())}
+    if _context_variables(current, given.env):
+        gone.add("context")
+    overruled = {*(given.env or ()), *(_context_variables(current, earlier.env) if given.context else ())}
     env = {name: value for name, value in (earlier.env or {}).items() if name not in overruled}
     tag = {name: value for name, value in (earlier.tag or {}).items() if name not in (given.tag or ())}
     kept = structs.replace(earlier.without(given.values), env=env or None, tag=tag or None)
@@ -130,9 +133,9 @@ def _together(keys: list[str], works: Callable[[Set[str]], bool]) -> list[str]:
     return [key for key in keys if key in needed]
 
 
-def _context_variables(current: CurrentSettings) -> list[str]:
-    """Return the user's variables that set the context, and so would overrule --context."""
-    env, image = current.chosen.env, current.actual.image
+def _context_variables(current: CurrentSettings, env: Mapping[str, str] | None) -> list[str]:
+    """Return the variables that set the context, and so would overrule --context."""
+    image = current.actual.image
     if not (env and image and (release := parse_image(image).release)):
         return []
     return [name for name, value in env.items() if context_of(release, {name: value}) != context_of(release, {})]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from firstping.api.deploying.examples import boto3_example
 from firstping.api.deploying.first_answer import first_prompt
 from firstping.api.deploying.keeping import blame, keep
-from firstping.api.deploying.naming import find_endpoint
+from firstping.api.deploying.naming import find_endpoint, source_id
 from firstping.api.deploying.ordering import Request, order_for, unpacked
 from firstping.api.deploying.proposing import Intent, propose, require_consent
 from firstping.api.deploying.proving import NOTHING_TO_MATCH, with_fingerprint, worth_saying
@@ -20,7 +20,8 @@ from firstping.findings import Finding, ranked
 from firstping.hosting.account.new_role import ensure_role
 from firstping.hosting.deleting.leftovers import leftovers
 from firstping.hosting.invoking.openai_route import base_url, speaks_openai
-from firstping.hosting.releases.settings import CurrentSettings, read_settings
+from firstping.hosting.releases.live import Live
+from firstping.hosting.releases.settings import CurrentSettings, privacy_left_by, read_settings
 from firstping.hosting.releases.verdicts import still_serving
 from firstping.stack.settings import Settings
 from firstping.storage.sources import Access
@@ -56,9 +57,7 @@ def deploy_sagemaker(request: Request, access: Access) -> Endpoint:
 def _intent(request: Request, access: Access) -> Intent:
     aws, inputs = access.aws, request.inputs
     name, found = find_endpoint(aws, request.name, request.source, inputs.own.source.uri)
-    # An endpoint that is going, or that never served, has no settings worth keeping.
-    is_spent = found and (found.status == "Deleting" or (found.status == "Failed" and not found.settled))
-    current = read_settings(aws, found) if found and not is_spent else CurrentSettings()
+    current = _current_settings(request, name, found, aws)
     keeping = keep(request.settings, request.dropped, current, inputs, create_role=request.create_role)
 
     def plan_with(settings: Settings) -> None:
@@ -72,6 +71,17 @@ def _intent(request: Request, access: Access) -> Intent:
     except FirstpingError as error:
         raise blame(error, keeping, name, plan_with) from error.__cause__
     return intent
+
+
+def _current_settings(request: Request, name: str, found: Live | None, aws: Aws) -> CurrentSettings:
+    if found and found.status != "Deleting" and (found.status != "Failed" or found.settled):
+        return read_settings(aws, found)
+    # The endpoint has expired, is going or never served. Its successor is no less private, unless asked to be.
+    if left := privacy_left_by(aws, name):
+        label, settings = left
+        if request.name or label.source_id == source_id(request.inputs.own.source.uri):
+            return settings
+    return CurrentSettings()
 
 
 def _endpoint(intent: Intent, outcome: Outcome, aws: Aws) -> Endpoint:

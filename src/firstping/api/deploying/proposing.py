@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from msgspec import structs
 
@@ -17,7 +18,9 @@ from firstping.hosting.account.caller import may_expire, missing_permissions
 from firstping.hosting.account.market import market
 from firstping.hosting.account.preflight import preflight
 from firstping.hosting.account.roles import no_role
+from firstping.hosting.optional import optional
 from firstping.hosting.releases.create import is_wreck
+from firstping.hosting.releases.expiry import expires_at
 from firstping.hosting.releases.live import Live
 from firstping.hosting.releases.obstacles import losses, obstacles
 from firstping.hosting.releases.settings import own_bucket, placement_in, scaling_as_options
@@ -93,7 +96,7 @@ def propose(order: Order, access: Access) -> Intent:
     verifies_first = switches and (can_verify if order.verify_first is None else order.verify_first)
     if live and switches and not can_verify:
         findings += _known_mismatch(aws, live, stack)
-    if switches and not verifies_first:
+    if switches and not verifies_first and (can_verify or not order.require_match):
         findings.append(_TRAFFIC_FIRST if can_verify else _NO_VERDICT)
     proposal = Proposal(
         endpoint=stack.name,
@@ -108,6 +111,7 @@ def propose(order: Order, access: Access) -> Intent:
         plan=drafted.plan,
         setup=drafted.setup,
         expires_in=spelled(order.expires) if order.expires else None,
+        kept_expiry=_expiry(aws, live) if order.expires is None else None,
         remote_build=job.summary if job else None,
         findings=ranked([*findings, *built.findings]),
         skipped=(*(each for each in drafted.plan.skipped if each.why != NOT_ASKED), *checked.skipped, *built.skipped),
@@ -130,10 +134,12 @@ def require_consent(intent: Intent, aws: Aws, progress: Progress) -> None:
     if not (order.account.role_exists or order.create_role or progress.confirm(create_role)):
         raise no_role(aws)
     scaling = intent.draft.setup.scaling
-    costs_more = not (intent.under_way and (live is None or live.label is None or live.label.scaling == scaling))
+    same_scaling = live is None or live.label is None or live.label.scaling == scaling
+    retags = any(each.setting.startswith("tag ") for each in intent.proposal.differences)
+    is_agreed = intent.under_way and same_scaling and order.expires is None and not retags
     each = f" for each of up to {scaling.max_instances} instances" * (scaling.max_instances > 1)
     question = f"{'Update' if live else 'Deploy'} {name} at {hourly(intent.draft.plan.usd_per_hour)}{each}?"
-    ask_first(progress, question, yes=order.yes or not costs_more)
+    ask_first(progress, question, yes=order.yes or is_agreed)
 
 
 def _trial(drafted: Draft, *, expires: bool) -> TrialRun:
@@ -155,9 +161,22 @@ def _differences(aws: Aws, order: Order, drafted: Draft, live: Live) -> tuple[Di
         kms_key=drafted.setup.kms_key,
     )
     given = order.settings.without(("bucket", "min_instances", "max_instances", "scale_at", "fallback"))
-    changed = differences(current.actual, placed.over(resolved).over(given))
+    changed = (*differences(current.actual, placed.over(resolved).over(given)), *_new_expiry(aws, order, live))
     old_usd, usd = live.label and live.label.usd_per_hour, drafted.plan.usd_per_hour
     return (*changed, Difference("cost", hourly(old_usd), hourly(usd))) if old_usd and old_usd != usd else changed
+
+
+def _new_expiry(aws: Aws, order: Order, live: Live) -> Iterator[Difference]:
+    old, new = _expiry(aws, live), f"in {spelled(order.expires)}" if order.expires else None
+    if order.expires is not None and (old or new):
+        yield Difference("expires", old, new)
+
+
+def _expiry(aws: Aws, live: Live | None) -> str | None:
+    if not (live and live.label and live.label.expiring):
+        return None
+    at = optional("expiry", lambda: expires_at(aws, live.name))
+    return f"at {at.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if isinstance(at, datetime) else "at a time that is not known"
 
 
 def _known_mismatch(aws: Aws, live: Live, stack: Stack) -> Iterator[Finding]:

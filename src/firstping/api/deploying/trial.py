@@ -92,6 +92,7 @@ def _remove(trial: Stack, aws: Aws, progress: Progress) -> None:
         return  # another run's, along with the expiry
     if live:
         take_down(aws, trial.name, progress)
+        progress.say(f"Deleted the temporary endpoint {trial.name}")
     optional("expiry", lambda: cancel_expiry(aws, trial.name))
     with explained(trial.name):
         discard(aws, "EndpointConfig", trial.release.name)

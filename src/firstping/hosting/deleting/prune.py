@@ -45,11 +45,18 @@ def abandoned(aws: Aws, stack: Stack, owner: str | None = None) -> Removal:
     kept = [live.release, live.label.replaces if live.label else ""] if live else []
     with explained(stack.name):
         unused = unused_models(aws, Removal(name=owner or stack.name), _with_parts(aws, live, *kept) if live else set())
+        models = tuple(name for name in unused.models if name == stack.resource("Model").name)
+        if models and live and live.model_name and _buckets(aws, *models) != _buckets(aws, live.model_name):
+            models = ()  # nothing else would lead `delete` to an upload in another bucket
     return Removal(
         name=stack.name,
         configs=tuple(name for name in unused.configs if name == stack.resource("EndpointConfig").name),
-        models=tuple(name for name in unused.models if name == stack.resource("Model").name),
+        models=models,
     )
+
+
+def _buckets(aws: Aws, model: str) -> set[str]:
+    return {artifact.bucket_option for artifact in artifacts_of(aws, model)}
 
 
 def _left_by_trial(aws: Aws, name: str) -> Removal:

@@ -17,7 +17,16 @@ from firstping.hosting.releases.first_format import recover_choices, recover_key
 from firstping.hosting.releases.live import Live
 from firstping.hosting.releases.scaling import registration
 from firstping.hosting.releases.update import relabel
-from firstping.hosting.resources import Description, containers, data_uris, find, instance_types, label_for, tags_of
+from firstping.hosting.resources import (
+    Description,
+    containers,
+    data_uris,
+    find,
+    instance_types,
+    label_for,
+    made_for,
+    tags_of,
+)
 from firstping.secrets import is_secret
 from firstping.stack.choices import Choices, read_choices
 from firstping.stack.scaling import scaled
@@ -65,6 +74,18 @@ def read_settings(aws: Aws, live: Live) -> CurrentSettings:
         choices=choices,
         lost=tuple(key for key, was_set in were_set.items() if was_set and key not in chosen.values),
     )
+
+
+def privacy_left_by(aws: Aws, name: str) -> tuple[Label, CurrentSettings] | None:
+    """Return the role, bucket, network and key of an endpoint that has expired, from the last model that it left."""
+    with explained(name):
+        models = [found for each in made_for(aws, name, "Model") if (found := find(aws, "Model", each))]
+        model = max(models, key=lambda each: each["CreationTime"], default=None)
+        if model is None or (label := label_for(aws, name, "Model", model)) is None:
+            return None
+        artifact = next((uri for each in containers(model) for uri in data_uris(each)), None)
+        privacy = _privacy(aws, model["ModelArn"], model, label, artifact)
+    return label, CurrentSettings(chosen=privacy, actual=privacy)
 
 
 def placement_in(config: Description, model: Description) -> Settings:
@@ -138,20 +159,25 @@ def _chosen(choices: Choices, actual: Settings, manifest: Manifest | None) -> Se
 def _surroundings(aws: Aws, live: Live, model: Description, label: Label | None, artifact_uri: str | None) -> Settings:
     """Return the role, bucket, network, key, tags and scaling."""
     access = {**model, **live.config}  # on an endpoint with components, these are the config's
+    access["EnableNetworkIsolation"] = any(each.get("EnableNetworkIsolation") for each in (model, live.config))
+    privacy = _privacy(aws, live.endpoint["EndpointArn"], access, label, artifact_uri)
+    return structs.replace(
+        privacy.over(scaling_as_options(scaling_in_force(aws, live))), tag=_tags(aws, live, model, label)
+    )
+
+
+def _privacy(aws: Aws, arn: str, access: Description, label: Label | None, artifact_uri: str | None) -> Settings:
     vpc = access.get("VpcConfig", {})
-    account_id = live.endpoint["EndpointArn"].split(":")[4]
-    key = (label.kms_key if label else None) or live.config.get("KmsKeyId")
+    key = (label.kms_key if label else None) or access.get("KmsKeyId")
     if not key and label and label.encrypted:
         key = recover_key(aws, artifact_uri)
-    return structs.replace(
-        scaling_as_options(scaling_in_force(aws, live)),
+    return Settings(
         role=access.get("ExecutionRoleArn"),
-        bucket=own_bucket(aws, account_id, artifact_uri),
+        bucket=own_bucket(aws, arn.split(":")[4], artifact_uri),
         subnet=tuple(sorted(vpc.get("Subnets", ()))) or None,
         security_group=tuple(sorted(vpc.get("SecurityGroupIds", ()))) or None,
-        network_isolation=bool(model.get("EnableNetworkIsolation") or access.get("EnableNetworkIsolation")) or None,
+        network_isolation=access.get("EnableNetworkIsolation") or None,
         kms_key=key,
-        tag=_tags(aws, live, model, label),
     )
 
 
