@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from hashlib import sha256
 
@@ -128,6 +128,8 @@ class Source:
     archive: Archive | None = None
     folder_objects: tuple[str, ...] = ()
     """The URIs of the keys ending in a slash that the S3 console makes. They fail a deployment of the prefix."""
+    hyperparameters: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Those of the training job that wrote the files. A value may hold a token, so none is printed or stored."""
 
     @property
     def pinned(self) -> str:
