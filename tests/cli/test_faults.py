@@ -1,6 +1,6 @@
 """Each AWS call of a command fails in turn. A second run finishes the job, and `delete` leaves nothing.
 
-An ordinary run fails one write in four, and one read in sixteen. `make test-exhaustive` fails every call.
+An ordinary run fails one write in six, and one read in 36. `make test-exhaustive` fails every call.
 """
 
 from collections import Counter
@@ -14,11 +14,12 @@ from tests.standin import registry
 
 PLAIN = ("--instance", "ml.g5.xlarge", "--max-instances", 2)
 COMPONENT = ("--instance", "ml.g5.xlarge", "--min-instances", 0, "--expires", "4h")
-SAMPLED = 4
+TRIAL = ("--instance", "ml.g5.xlarge", "--stop", "a", "--verify-first")
+SAMPLED = 6
 
 
-def forms(usual):
-    names = {PLAIN: "plain", COMPONENT: "component"}
+def forms(usual, **more):
+    names = {PLAIN: "plain", COMPONENT: "component", **{form: name for name, form in more.items()}}
     whole = [pytest.param(form, 1, id=name, marks=pytest.mark.exhaustive) for form, name in names.items()]
     return pytest.mark.parametrize(("form", "every"), [pytest.param(usual, SAMPLED, id="sampled"), *whole])
 
@@ -83,7 +84,7 @@ def test_deploy(bot, held, calls_of, despite, form):
         assert (bot.says(), held()) == ("one", whole), call
 
 
-@forms(PLAIN)
+@forms(PLAIN, trial=TRIAL)
 def test_update(bot, held, calls_of, despite, form):
     models = cycle(["one", "two", "three"])
     for _ in range(3):

@@ -13,7 +13,7 @@ from firstping.building.artifact import Artifact
 from firstping.building.inputs import open_inputs
 from firstping.checkpoint import allowance, bounded_json, jinja, safetensors, text, torch_pickle, unpickle, weights
 from firstping.errors import FirstpingError
-from firstping.storage import member_paths, tar_stream, unpacking
+from firstping.storage import member_paths, record, tar_stream, unpacking
 from firstping.storage.sources import Access
 from firstping.transforms.recipe import Recipe
 from firstping.usercode import python, state
@@ -27,6 +27,7 @@ STATED = {
     "Tensors in a model": [weights.MOST_TENSORS],
     "A tensor's name": [weights.MOST_NAME_CHARS],
     "A config, index or other text file": [text.MOST_TEXT_BYTES],
+    "A manifest": [record.MOST_MANIFEST_BYTES],
     "Values in JSON": [bounded_json.MOST_JSON_VALUES],
     "Nesting of JSON": [bounded_json.MOST_JSON_DEPTH],
     "The pickle in one `.bin` file": [torch_pickle.MOST_PICKLE_BYTES, unpickle.MOST_OPCODES],

@@ -90,7 +90,7 @@ def verify(
     if quantize in (None, _quantized(files)):  # a tolerance that the weights do not call for proves nothing
         written = optional("verdict", lambda: record_verdict(access.aws, live, verified.verdict))
         if isinstance(written, Skipped):
-            unrecorded = Skipped("verdict", f"it is not recorded, so `status` will not show it: {written.why}")
+            unrecorded = Skipped("update", f"the verdict is not recorded, so `status` will not show it: {written.why}")
             verified = structs.replace(verified, skipped=(*verified.skipped, unrecorded))
     if verified.verdict == "mismatch" and live.release_label.replaces:
         return structs.replace(verified, findings=(*verified.findings, still_serving(live.name, access.aws.flags)))
