@@ -32,6 +32,8 @@ _WITHOUT_EFFECT = {
     # The tensors' own names say what was trained.
     *("layers_to_transform", "layers_pattern", "bias", "lora_bias"),
     "fan_in_fan_out",
+    # Unsloth Studio's record of how the base was loaded.
+    *("unsloth_training_method", "unsloth_load_in_4bit"),
 }
 _INITS_THAT_KEEP_THE_BASE = {"true", "false", "gaussian", "eva", "orthogonal", "mica", "nora"}
 
