@@ -26,7 +26,7 @@ def handle(inputs):
         ({}, ("vllm", {VLLM: "awq"}), ("vllm", {VLLM: "fp8"})),
         ({}, ("vllm:0.30.0", {VLLM: "bitsandbytes"}), ("vllm:0.27.1", {VLLM: "bitsandbytes"})),
         ({}, ("lmi:18", {TGI: "bitsandbytes-nf4"}), ("tgi:3.3.6", {TGI: "bitsandbytes-nf4"})),
-        (NF4, ("vllm", {VLLM: "awq"}), ("vllm", {VLLM: "bitsandbytes"})),
+        (NF4, ("vllm:0.27.1", {VLLM: "awq"}), ("vllm:0.27.1", {VLLM: "bitsandbytes"})),
         ({}, ("lmi:27", {TGI: "bitsandbytes"}), ("lmi:18", {TGI: "bitsandbytes"})),
         (GPTQ, ("tgi:1.3.3", {}), ("tgi:1.3.3", {TGI: "gptq"})),
         (GPTQ, ("tgi:1.4.5", {}), ("tgi:2.0.2", {})),

@@ -26,7 +26,7 @@ from tests.verifying.serving import TEMPLATE, trained
 SCRIPT = """
 from sagemaker.model import Model
 
-image = "763104351884.dkr.ecr.us-east-1.amazonaws.com/vllm:0.27.1-gpu-py312-cu130-ubuntu22.04-sagemaker"
+image = "763104351884.dkr.ecr.us-east-1.amazonaws.com/vllm:0.28.0-gpu-py312-cu130-ubuntu24.04-sagemaker"
 settings = {"SM_VLLM_MODEL": "/opt/ml/model"}
 model = Model(image_uri=image, model_data="s3://my-bucket/model.tar.gz", env=settings, role="hosting")
 model.deploy(1, "ml.g5.xlarge", inference_ami_version="al2023-ami-sagemaker-inference-gpu-4-1")

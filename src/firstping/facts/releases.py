@@ -79,11 +79,10 @@ def releases(family: Family | None = None, line: Line | None = None) -> tuple[Re
 
 
 def default_release() -> Release:
-    """The image that firstping deploys unasked."""
-    # 0.27.1 is the newest whose entry scripts were read and whose endpoint tests were seen in AWS's
-    # repository. The SDK lists it in all 45 regions, and 0.29 and 0.30 in 35. It is also the last to load
-    # bitsandbytes weights, and still has MPT and early Falcon. A newer model needs a later release.
-    return next(release for release in releases("vllm", "ubuntu") if release.version == "0.27.1")
+    """The image that firstping deploys when none is named."""
+    # 0.28.0 is the newest that the SageMaker SDK lists in all 45 regions; 0.29 and 0.30 are in 35. It is the first
+    # with AWS's current entry script, and the last with MPT and early Falcon. A newer model needs a later release.
+    return next(release for release in releases("vllm", "ubuntu") if release.version == "0.28.0")
 
 
 def registries() -> Mapping[str, Registry]:

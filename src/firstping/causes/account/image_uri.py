@@ -23,7 +23,7 @@ CAUSE = Cause(
         The vllm repository also holds images for EC2, with tags that end in -ec2 or start with server-cuda. They
         lack the entry script that SageMaker starts.
     """,
-    remedy="Give --image as a family and version, such as vllm:0.27.1, and firstping writes the URI for the region.",
+    remedy="Give --image as a family and version, such as vllm:0.28.0, and firstping writes the URI for the region.",
     sources=(
         "sagemaker-core 2.27.0, sagemaker/core/image_uri_config/",
         "botocore 1.45.8, sagemaker: ImageConfig",
