@@ -1,6 +1,6 @@
 """How long-running work tells of itself without printing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from firstping.findings import Report
@@ -20,6 +20,10 @@ class Progress:
 
     def confirm(self, question: str) -> bool | None:
         """The user's answer, or None when nobody can be asked."""
+        return None
+
+    def choose(self, question: str, options: Sequence[str]) -> str | None:
+        """The option that the user picks, or None when they do not know or nobody can be asked."""
         return None
 
     @contextmanager
@@ -50,6 +54,9 @@ class Relay(Progress):
 
     def confirm(self, question: str) -> bool | None:
         return self._progress.confirm(question)
+
+    def choose(self, question: str, options: Sequence[str]) -> str | None:
+        return self._progress.choose(question, options)
 
     @contextmanager
     def transfer(self, label: str, total_bytes: int) -> Iterator[Callable[[int], None]]:

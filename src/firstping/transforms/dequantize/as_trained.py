@@ -16,9 +16,17 @@ TrainedOn = Literal["nf4", "fp4", "int8", "16bit"]
 
 
 def as_trained(
-    model: Checkpoint, trained_on: TrainedOn | None, *, stored: Checkpoint, adapter: Adapter | None
+    model: Checkpoint,
+    trained_on: TrainedOn | None,
+    *,
+    stored: Checkpoint,
+    adapter: Adapter | None,
+    unquantized: Sequence[str] | None = None,
 ) -> Checkpoint:
-    """`stored` is the base before it was unpacked. A layer that the adapter holds whole is replaced later."""
+    """Round the base's weights as training did, but for the `unquantized` modules, which by default are the head.
+
+    `stored` is the base before it was unpacked. A layer that the adapter holds whole is replaced later.
+    """
     if adapter is None:
         if trained_on:
             message = f"--trained-on {trained_on} says how an adapter's base was loaded, and this is a full model"
@@ -32,7 +40,7 @@ def as_trained(
     if trained_on == "16bit":
         return model
 
-    in_4, in_5 = quantized_on_loading(model, 4), quantized_on_loading(model, 5)
+    in_4, in_5 = quantized_on_loading(model, 4, unquantized), quantized_on_loading(model, 5, unquantized)
     # If transformers 5 would have quantized nothing, as in Falcon, then quantized training means 4.
     generation = generation_of(adapter, model)
     names = in_4 if generation == 4 or not in_5 else in_5

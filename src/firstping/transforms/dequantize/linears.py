@@ -5,6 +5,8 @@ ways: experts and their router are no longer Linear layers, and subclasses of Li
 """
 
 import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from firstping.checkpoint.config import text_config
@@ -27,7 +29,10 @@ _BARE_ROUTERS = {"deepseek_v2", "deepseek_v3", "dots1", "glm4_moe", "glm4v_moe_t
 """Whose router was no Linear in transformers 4 either."""
 
 
-def quantized_on_loading(model: Checkpoint, generation: Generation) -> set[str]:
+def quantized_on_loading(
+    model: Checkpoint, generation: Generation, unquantized: Sequence[str] | None = None
+) -> set[str]:
+    """Return the weights' names. `unquantized` lists modules in full, and takes the place of the default: the head."""
     tensors = model.tensors
     model_type = text_config(model.config).get("model_type")
     if generation == 5 and model_type == "falcon":
@@ -46,7 +51,47 @@ def quantized_on_loading(model: Checkpoint, generation: Generation) -> set[str]:
             return generation == 4
         return linear_router or not _ROUTER.search(canonical(name))
 
-    return set(filter(is_linear, tensors))
+    linears = set(filter(is_linear, tensors))
+    if unquantized is None:
+        return linears
+    skipped = {canonical(f"{module}.weight") for module in unquantized}
+    return {name for name in linears | _untied_head(model) if canonical(name) not in skipped}
+
+
+def _untied_head(model: Checkpoint) -> set[str]:
+    head = head_name(model.tensors)
+    is_tied = any(each.get("tie_word_embeddings") for each in (model.config, text_config(model.config)))
+    return {head} if head and not is_tied else set()
+
+
+def skipped_modules(base: Checkpoint, patterns: Sequence[str], *, anywhere: bool) -> tuple[str, ...] | None:
+    """Return the modules that `llm_int8_skip_modules` names, or None if they are those that are skipped by default.
+
+    transformers 5 matches a name's start or end (`should_convert_module`), and 4 matches `anywhere` in it. Of a
+    regular expression only `.*` is understood, since a file's own could take any time to match.
+    """
+    globs = {pattern.replace("\\.", ".").replace(".*", "*").strip(".") for pattern in patterns}
+    shapes = ("{}.*", "*{}.weight", "*.{}.*") if anywhere else ("{}.*", "*{}.weight")
+    as_stored = [shape.format(glob) for glob in globs for shape in shapes]
+    # A whole path is spelled as it was in memory, which for a multimodal model is not as it is on disk.
+    respelled = [canonical(f"{glob}.*") for glob in globs if "." in glob or glob in ("lm_head", "embed_out")]
+    head = _untied_head(base)
+    names = {
+        name
+        for name in quantized_on_loading(base, 4) | head
+        if any(fnmatchcase(name, glob) for glob in as_stored)
+        or any(fnmatchcase(canonical(name), glob) for glob in respelled if glob != "*")
+    }
+    return None if names == head else tuple(sorted(name.removesuffix(".weight") for name in names))
+
+
+def skip_patterns(unquantized: Sequence[str] | None, base: Checkpoint) -> list[str] | None:
+    """Return the `llm_int8_skip_modules` with which transformers 5 leaves exactly these modules unquantized."""
+    if unquantized is None:
+        return None
+    spellings = {each for module in unquantized for each in (module, canonical(module))}
+    tied = [] if _untied_head(base) else ["lm_head"]
+    return [*tied, *(rf"(?:model\.)?(?:language_model\.)?{re.escape(each)}" for each in sorted(spellings))]
 
 
 def generation_of(adapter: Adapter, base: Checkpoint) -> Generation | None:
