@@ -1,0 +1,70 @@
+"""Reads the settings that training tools leave beside the weights. A file that is broken is passed over."""
+
+import io
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from firstping.checkpoint.model import Json
+from firstping.errors import FirstpingError
+from firstping.storage.files import File
+
+_MOST_TEXT_BYTES = 256 * 1024
+_MOST_YAML_FILES = 32
+_YAML = re.compile(r"[^./][^/]*\.ya?ml", re.IGNORECASE)
+_AXOLOTL = re.compile(r"see axolotl config.{0,200}?```ya?ml[ \t]*\n(.*?)(?:\n```|\Z)", re.IGNORECASE | re.DOTALL)
+
+
+class TrainerConfig(NamedTuple):
+    name: str
+    """Of its file."""
+    values: Json
+    """In those from YAML, every scalar is a string."""
+
+
+def trainer_configs(files: Mapping[str, File]) -> Iterator[TrainerConfig]:
+    """Yield ms-swift's args.json, the config that axolotl embeds in its model card, and each YAML file at the top."""
+    for name, file in files.items():
+        if name.lower() == "args.json":
+            yield TrainerConfig(name, lenient_json(file))
+        elif name.lower() == "readme.md" and (embedded := _AXOLOTL.search(lenient_text(file))):
+            yield TrainerConfig(name, _mapping(parse_yaml(embedded[1])))
+    for name in sorted(filter(_YAML.fullmatch, files))[:_MOST_YAML_FILES]:
+        yield TrainerConfig(name, _mapping(parse_yaml(lenient_text(files[name]))))
+
+
+def parse_yaml(text: str) -> Any:
+    """Return the text's lists, mappings and strings, or None. BaseLoader builds nothing else, whatever the tags."""
+    import yaml
+
+    with suppress(yaml.YAMLError, RecursionError, ValueError, OverflowError):
+        return yaml.load(text, yaml.BaseLoader)
+    return None
+
+
+def lenient_json(file: File) -> Json:
+    with suppress(ValueError, RecursionError):
+        return _mapping(json.loads(lenient_text(file)))
+    return {}
+
+
+def lenient_text(file: File) -> str:
+    """Return the start of the file, from UTF-8 or UTF-16 and with any line endings."""
+    content = lenient_bytes(file, _MOST_TEXT_BYTES)
+    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace").read()
+
+
+def lenient_bytes(file: File, most_bytes: int) -> bytes:
+    """Return the start of the file, or nothing if it is on this machine and cannot be read."""
+    try:
+        return file.read(0, most_bytes)
+    except FirstpingError:
+        if file.remote:  # a failed request must not change the model that is built
+            raise
+        return b""
+
+
+def _mapping(value: object) -> Json:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,39 @@
+"""Takes the pickle out of a Trainer's training_args.bin, without the Hub token that it often holds."""
+
+import io
+import pickletools
+import zipfile
+
+from firstping.secrets import is_secret
+from firstping.words import MIB
+
+NAME = "training_args.bin"
+MOST_BYTES = MIB  # a real one has about 6 KiB
+
+
+def pickle_without_secrets(content: bytes) -> bytes:
+    """Return the pickle with each secret overwritten, or nothing if the file is damaged. None of it is run."""
+    try:
+        pickled = _data_pkl(content) if content.startswith(b"PK") else content
+        blanked, key, end = bytearray(pickled), "", 0
+        for opcode, argument, position in pickletools.genops(pickled):
+            end = (position or 0) + 1
+            if isinstance(argument, str):
+                if is_secret(key, argument):
+                    secret = argument.encode()
+                    start = pickled.index(secret, end)
+                    blanked[start : start + len(secret)] = b"x" * len(secret)
+                key = argument
+            elif not opcode.name.endswith(("PUT", "MEMOIZE")):
+                key = ""
+    except (ValueError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, OverflowError):
+        return b""
+    return bytes(blanked[:end])
+
+
+def _data_pkl(content: bytes) -> bytes:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for member in archive.infolist():
+            if member.filename.endswith("/data.pkl") and member.compress_type == zipfile.ZIP_STORED:
+                return archive.read(member)
+    raise ValueError("not a torch file")
