@@ -40,6 +40,9 @@ IDLE = re.compile(
     r"|^(use_bidirectional_attention|init_device|time_step_limit|topk_method|scoring_func|n_group|topk_group|partial_rotary_factor)$|per_tok|top_?k$"
 )
 ASKED_FOR = re.compile(r"""(?:(?:get|has)attr\((?:self\.)?config, |kwargs\.(?:pop|get)\()"(\w+)\"""")
+OTHER_KINDS = {"lfm2": {"conv"}, "granitemoehybrid": {"full_attention"}}
+"""Kinds of layer that published models have, and the class's own config does not."""
+OTHER_VALUES = {"granitemoehybrid": {"position_embedding_type": ["rope", "nope"]}}
 DEPTH, MOST_SAMPLES, MOST_SPLITS = 2, 220, 6
 ABSENT = object()
 
@@ -134,7 +137,9 @@ class Space:
         keys = [key for key in self.defaults if not IDLE.search(key) and key != self.depth_key]
         for key in keys:
             if isinstance(usual.get(key), list) and len(usual[key]) == usual[self.depth_key]:
-                self.kinds[key] = sorted(set(usual[key]) | ({"dense", "sparse"} if "mlp" in key else set()))
+                others = {"dense", "sparse"} if "mlp" in key else set()
+                others |= OTHER_KINDS.get(model_type, set()) if key == "layer_types" else set()
+                self.kinds[key] = sorted(set(usual[key]) | others)
                 self.base[key] = (self.kinds[key] * DEPTH)[:DEPTH]
         numbers = [key for key in keys if self._is_number(key)]
         self._vary_numbers(numbers)
@@ -200,6 +205,9 @@ class Space:
     def _fix(self, key):
         values = [json.loads(json.dumps(self.defaults[key])), self.usual.get(key, self.defaults[key])]
         self.fixed[key] = values[: 1 + (values[0] != values[1])]
+        for other in OTHER_VALUES.get(self.type, {}).get(key, ()):
+            if (built := self._builds(**{key: other})) and built[1] == self.shapes:
+                self.fixed[key].append(other)
 
     def published(self):
         """The class's own config, whose depth and sizes lie far from the random ones."""

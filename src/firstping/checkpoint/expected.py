@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from firstping.checkpoint.config import quant_method, says_tied, text_config
+from firstping.checkpoint.dimensions import Dimensions
 from firstping.checkpoint.inventory import Inventory, Parameter, Position, holes, name_at, take_inventory, template_of
+from firstping.checkpoint.layers import RECURRENT, layer_overrides, with_layer_types
 from firstping.checkpoint.model import Checkpoint, Json
 from firstping.checkpoint.names import canonical, embedding_name, head_name
+from firstping.checkpoint.sizes import Nonsense, list_in
 from firstping.facts.tensor_shapes import Blueprint, Formulas, blueprint, evaluate, wrapped_type
 from firstping.findings import errors
 from firstping.words import some
@@ -99,7 +102,9 @@ def _compared(model: Checkpoint) -> Comparison:
     if result.damaged:
         result.missing.clear()
     else:
-        result.holes += holes(rest)
+        dimensions = Dimensions.of(model.config)
+        seeming, certain = holes(rest, inventory, dimensions.layers if dimensions else ()), set(result.missing)
+        result.holes += (name for name in seeming if name not in certain)
     if says_tied(model.config) and (head := head_name(inventory.ends)):
         embedding = embedding_name(dict.fromkeys(result.missing, inventory.ends[head]))
         result.stored_as_head += [embedding] if embedding else []
@@ -123,18 +128,42 @@ def _blueprint_for(model: Checkpoint) -> Blueprint | str:
     method = quant_method(config)
     if method not in _KNOWN_PACKING or (method and any(name.endswith(".bitmask") for name in model.tensors)):
         return f"firstping does not know how {method} stores these tensors"
-    if keys := plan.uncovered(text):
+    if keys := plan.uncovered(text) or _uncovered_layers(plan, with_layer_types(text)):
         return f"firstping does not know what this config's {some(keys)} would do to the tensors"
     if not 0 < (evaluate(plan.depth_key, plan.settings(text)) or 0) <= _MOST:
         return f"the config's {plan.depth_key} is no number of layers"
     return plan
 
 
+def _uncovered_layers(plan: Blueprint, text: Json) -> list[str]:
+    """Return the keys that make layers differ in a way that the formulas do not follow."""
+    try:
+        if any(own.keys() - plan.defaults.keys() for own in layer_overrides(text).values()):
+            return ["per_layer_config"]
+        kinds = set(list_in(text, "layer_types", str))
+    except Nonsense:
+        return ["layer_types", "per_layer_config"]
+    is_hybrid = kinds & RECURRENT and kinds - RECURRENT
+    return ["layer_types"] if is_hybrid and not plan.defaults.keys() & {"layer_types", "layers_block_type"} else []
+
+
+def _settings_by_layer(plan: Blueprint, text: Json, depth: int) -> list[Json]:
+    """Return the values for each layer's formulas."""
+    if "per_layer_config" not in text:
+        return [plan.settings(text)] * depth
+    overrides = layer_overrides(text)
+    # Gemma 4's formulas use the older keys for its full layers, such as global_head_dim, which this section replaces.
+    older = {key: key.replace("global_", "") for key in plan.defaults if "global_" in key}
+    configs = ({**plan.defaults, **text, **overrides.get(layer, {})} for layer in range(depth))
+    return [plan.settings(each | {key: each.get(own) for key, own in older.items()}) for each in configs]
+
+
 def _hold_against(plan: Blueprint, config: Json, result: Comparison) -> dict[str, Mapping[Position, Parameter]]:
     """Fills in `result`, and returns the parameters that the blueprint does not decide."""
-    text, is_whole = text_config(config), not wrapped_type(config.get("model_type"))
+    text, is_whole = with_layer_types(text_config(config)), not wrapped_type(config.get("model_type"))
     settings = plan.settings(text)
     depth = settings[plan.depth_key]
+    layers = _settings_by_layer(plan, text, depth)
     unclaimed = dict(result.inventory.parameters)
     spellings = {_spelling(template): template for template in unclaimed}
     found = {name: name if name in unclaimed else spellings.get(_spelling(name)) for name in plan.tensors}
@@ -146,14 +175,15 @@ def _hold_against(plan: Blueprint, config: Json, result: Comparison) -> dict[str
     undecided: dict[str, Mapping[Position, Parameter]] = {}
     extra_layers = any(value and _EXTRA_LAYERS.search(key) for key, value in text.items())
 
-    for template, formulas in plan.tensors.items():
+    for template in plan.tensors:
         if result.other_experts and ".experts." in template:
             continue
         places = dict(unclaimed.pop(found[template] or "", {}))
         if places and is_whole and found[template] != template:
             position, parameter = next(iter(places.items()))
             result.respelled[parameter.name] = name_at(template, *position)
-        if not _claim(template, formulas, settings, depth, places, result):
+        by_layer: Mapping[int | None, Json] = dict(enumerate(layers)) if "{i}" in template else {None: settings}
+        if not _claim(template, plan, by_layer, places, result):
             result.unjudged = f"the config does not decide all of {template.replace('{i}', 'N').replace('{e}', 'N')}"
             undecided[template] = result.inventory.parameters.get(found[template] or "", {})
             continue
@@ -176,11 +206,16 @@ def _hold_against(plan: Blueprint, config: Json, result: Comparison) -> dict[str
 
 
 def _claim(
-    template: str, formulas: Formulas, settings: Json, depth: int, places: dict[Position, Parameter], result: Comparison
+    template: str,
+    plan: Blueprint,
+    by_layer: Mapping[int | None, Json],
+    places: dict[Position, Parameter],
+    result: Comparison,
 ) -> bool:
     """Takes from `places` what the config calls for. False if that could not all be decided."""
-    decided = True
-    for layer in range(depth) if "{i}" in template else [None]:
+    decided, formulas = True, plan.tensors[template]
+    keys = plan.defaults.keys() & set(re.findall(r"\w+", " ".join(formulas.shape)))
+    for layer, settings in by_layer.items():
         values = {**settings, "i": layer}
         exists = evaluate(formulas.when, values)
         if exists is not None and not exists:
@@ -188,6 +223,8 @@ def _claim(
         experts = evaluate(formulas.experts, values) if formulas.experts else 1
         sizes = [evaluate(axis, values) for axis in formulas.shape]
         shape = tuple(size for size in sizes if size is not None) if None not in sizes else None
+        if shape is None and keys - settings.keys():
+            exists = None  # a size that was never tried, such as no experts, may remove the tensor
         if experts is None or experts > _MOST:
             return False
         decided &= exists is not None and shape is not None

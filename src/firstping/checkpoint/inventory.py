@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -70,27 +70,43 @@ def take_inventory(model: Checkpoint) -> Inventory:
     return Inventory(dict(parameters), packed, ends, wrapped)
 
 
-def holes(parameters: Mapping[str, Mapping[Position, Parameter]]) -> Iterator[str]:
-    """What is absent although its neighbours suggest it. An architecture may be irregular by design."""
-    stacks: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+def holes(
+    parameters: Mapping[str, Mapping[Position, Parameter]], whole: Inventory, kinds: Sequence[Hashable]
+) -> Iterator[str]:
+    """Yield what is absent from `parameters` although its neighbours suggest it.
+
+    `kinds` has one for each layer of the language model. A layer is compared only with others of its kind.
+    """
     for template, places in parameters.items():
-        experts: dict[int, set[int | None]] = defaultdict(set)
+        experts: dict[int | None, set[int | None]] = defaultdict(set)
         for layer, expert in places:
-            if layer is not None:
-                experts[layer].add(expert)
+            experts[layer].add(expert)
         for layer, held in experts.items():
-            stacks[template.partition("{i}")[0]][layer].add(template)
             absent = (expert for expert in range(max(filter(None, held), default=0)) if expert not in held)
             yield from (name_at(template, layer, expert) for expert in absent)
-    for start, layers in stacks.items():
-        kinds = Counter(map(frozenset, layers.values()))
-        usual, like = kinds.most_common(1)[0]
-        # The first layer and the last often differ from the rest.
-        for layer in range(min(layers) + 1, max(layers)) if like >= 3 and len(usual) >= 4 else ():
-            if layer not in layers:
-                yield f"{start}{layer}.*"
-            elif layers[layer] < usual and kinds[frozenset(layers[layer])] == 1:
-                yield from (name_at(template, layer, 0) for template in sorted(usual - layers[layer]))
+    stored = _stacks(whole.parameters)
+    for start, layers in _stacks(parameters).items():
+        kind_of = dict(enumerate(kinds)) if max(stored[start]) + 1 == len(kinds) else {}
+        inner = range(min(layers) + 1, max(layers))  # the first layer and the last often differ from the rest
+        for kind in dict.fromkeys(map(kind_of.get, layers)):
+            alike = {layer: frozenset(held) for layer, held in layers.items() if kind_of.get(layer) == kind}
+            counts = Counter(alike.values())
+            usual, like = counts.most_common(1)[0]
+            for layer, own in sorted(alike.items()) if like >= 3 and len(usual) >= 4 else ():
+                if layer in inner and own < usual and counts[own] == 1:
+                    yield from (name_at(template, layer, 0) for template in sorted(usual - own))
+        if sum(len(held) >= 4 for held in layers.values()) >= 3:
+            yield from (f"{start}{layer}.*" for layer in inner if layer not in stored[start])
+
+
+def _stacks(parameters: Mapping[str, Mapping[Position, Parameter]]) -> dict[str, dict[int, set[str]]]:
+    """Group the templates by the prefix of their stack of layers, and then by layer."""
+    stacks: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for template, places in parameters.items():
+        for layer, _ in places:
+            if layer is not None:
+                stacks[template.partition("{i}")[0]][layer].add(template)
+    return stacks
 
 
 def _plain(name: str) -> str:

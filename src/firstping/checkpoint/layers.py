@@ -1,6 +1,8 @@
 """What each layer of a model remembers of a request, as its config says."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +15,11 @@ Attention = Literal["full", "sliding", "chunked", "latent", "shared", "none"]
 RECURRENT = frozenset({"linear_attention", "mamba", "conv", "recurrent"})
 _LAYERS = ("decoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers")
 _MOST_LAYERS = 4096
+_RENAMED_KINDS = {  # transformers 5.27.1, configuration_utils.py
+    "mamba": "linear_attention",
+    "attention": "full_attention",
+    **dict.fromkeys(("deepseek_sparse_attention", "qwen_sparse_attention", "minimax_m3_sparse"), "indexed_attention"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +48,9 @@ def layer_kinds(text: Json) -> list[str]:
     if count > _MOST_LAYERS:
         raise Nonsense
     layers = range(count)
-    if chosen := list_in(text, "attn_layer_indices", int) or list_in(text, "full_attn_idxs", int):
-        return ["full_attention" if index in chosen else "mamba" for index in layers]
+    for key, other in (("attn_layer_indices", "mamba"), ("full_attn_idxs", "conv")):
+        if chosen := list_in(text, key, int):
+            return ["full_attention" if index in chosen else other for index in layers]
     if period := size_in(text, "attn_layer_period"):
         offset = size_in(text, "attn_layer_offset")
         return ["full_attention" if index % period == offset else "mamba" for index in layers]
@@ -56,9 +64,24 @@ def layer_kinds(text: Json) -> list[str]:
     return ["sliding_attention" if index >= first_sliding else "full_attention" for index in layers]
 
 
+def with_layer_types(text: Json) -> Json:
+    """Return the config with `layer_types` as transformers 5 holds it, however the config states its layers' kinds."""
+    if not any(text.get(key) for key in ("layer_types", "full_attn_idxs", "full_attention_interval")):
+        return text
+    with suppress(Nonsense):
+        return {**text, "layer_types": [_RENAMED_KINDS.get(kind, kind) for kind in layer_kinds(text)]}
+    return text
+
+
+def layer_overrides(text: Json) -> dict[int, Json]:
+    """Return the keys that `per_layer_config` sets for single layers, by layer."""
+    section = section_in(text, "per_layer_config")
+    return {int(key): section_in(section, key) for key in section if re.fullmatch(r"[0-9]{1,9}", str(key))}
+
+
 def layers_of(text: Json, kinds: Sequence[str], hidden: int, kv_heads: int, head: int) -> tuple[Layer, ...]:
     first_shared = len(kinds) - size_in(text, "num_kv_shared_layers")
-    overrides = {str(key).lstrip("0") or "0": own for key, own in section_in(text, "per_layer_config").items()}
+    overrides = layer_overrides(text)
 
     def layer(index: int, kind: str) -> Layer:
         state = _state_values(text, hidden) if kind in RECURRENT or kind.startswith("hybrid") else 0
@@ -68,7 +91,7 @@ def layers_of(text: Json, kinds: Sequence[str], hidden: int, kv_heads: int, head
             return Layer("shared")
         if rank := size_in(text, "kv_lora_rank"):
             return Layer("latent", 1, rank + size_in(text, "qk_rope_head_dim"))
-        own = section_in(overrides, str(index)) or (_gemma4_global(text) if kind == "full_attention" else {})
+        own = overrides.get(index) or (_gemma4_global(text) if kind == "full_attention" else {})
         heads = size_in(own, "num_key_value_heads") or kv_heads
         key_size = size_in(own, "head_dim") or head
         values = key_size + (size_in(text, "v_head_dim") or key_size)
