@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from firstping.checkpoint.config import text_config
 from firstping.checkpoint.model import Checkpoint, Json
@@ -25,11 +26,13 @@ class Template:
     """By role, such as `eos_token`."""
     location: str
 
-    def render(self, messages: Sequence[Json], *, add_generation_prompt: bool = False) -> str:
+    def render(
+        self, messages: Sequence[Json], *, add_generation_prompt: bool = False, tools: Sequence[Json] | None = None
+    ) -> str:
         from firstping.checkpoint.jinja import render
 
-        given = {"messages": messages, "add_generation_prompt": add_generation_prompt, "tools": None, "documents": None}
-        return render(self.text, {**self.special_tokens, **given}, self.location)
+        given = {"messages": messages, "add_generation_prompt": add_generation_prompt, "tools": tools}
+        return render(self.text, {**self.special_tokens, **given, "documents": None}, self.location)
 
     def sample(self, *turns: str) -> str:
         """These turns of a user and an assistant, in the first form that the template takes. Empty if it drops them."""
@@ -46,8 +49,40 @@ class Template:
             if turns[0] in text:
                 return text
         if len(failures) == len(forms):
-            raise failures[0]
+            raise self._needing_tools(plain) or failures[0]
         return ""
+
+    def _needing_tools(self, messages: Sequence[Json]) -> FirstpingError | None:
+        """Return the refusal for a template that renders only when it is given tools."""
+        try:
+            self.render(messages, tools=[])
+        except FirstpingError:
+            return None
+        message = "the chat template needs `tools`, so every request without them would fail"
+        fix = "put its use of them inside {% if tools %}, or name the model's default template with --chat-template"
+        return refusal("chat-template-invalid", message, fix=fix, location=self.location)
+
+    def stop_tokens(self, special: Collection[str]) -> tuple[str, ...]:
+        """Return the tokens that follow a reply, in order. An engine that stops at any of them ends the turn rightly.
+
+        They are the closing tokens, or else the one that opens the next turn. Empty if the template shows neither.
+        """
+        first = self.end_of_turn(special)
+        try:
+            last = _tokens_after(_REPLY, self.sample(_QUESTION, _REPLY), special)
+            midway = _tokens_after(_REPLY, self.sample(_QUESTION, _REPLY, _FOLLOW_UP), special)
+        except FirstpingError:
+            return (first,) if first else ()
+        if first is None:
+            return midway[:1]
+        # Only what closes every turn counts: Phi-3 adds an EOS after the last one alone.
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(last, midway, strict=False))
+        return tuple(dict.fromkeys((first, *(token for token, _ in shared))))
+
+    def around_reply(self) -> tuple[str, str]:
+        """Return what follows the question: in the prompt, and up to the reply in a whole conversation."""
+        prompt, whole = self.sample(_QUESTION), self.sample(_QUESTION, _REPLY)
+        return prompt.rpartition(_QUESTION)[2], whole.rpartition(_REPLY)[0].rpartition(_QUESTION)[2]
 
     def end_of_turn(self, special: Collection[str]) -> str | None:
         """The first of these tokens after a reply, unless it is there to start the next turn."""
@@ -83,8 +118,7 @@ def read_template(file: File) -> str:
     if file.location.lower().endswith(".json") or re.match(r'\s*\{\s*"', text):
         text = inline_templates(read_json(file)).get("default", "")
     require_no_key(text, file.location)
-    stand_ins = {role: f"<{role}>" for role in re.findall(r"\b[a-z]+_token\b", text)}
-    if not Template(text, stand_ins, file.location).sample(_QUESTION):
+    if not Template(text, stand_in_tokens(text), file.location).sample(_QUESTION):
         raise refusal(
             "chat-template-invalid",
             "the file holds no chat template that writes out the `content` of `messages`, each with a `role`",
@@ -92,6 +126,11 @@ def read_template(file: File) -> str:
             location=file.location,
         )
     return text
+
+
+def stand_in_tokens(text: str) -> dict[str, str]:
+    """Make up the special tokens that a template names, to render it without its tokenizer."""
+    return {role: f"<{role}>" for role in re.findall(r"\b[a-z]+_token\b", text)}
 
 
 def inline_templates(config: Json) -> dict[str, str]:
@@ -122,6 +161,15 @@ def eos_ids(model: Checkpoint, tokenizer: Tokenizer) -> dict[str, tuple[int, ...
 def _ids(config: Json) -> tuple[int, ...]:
     stated = config.get("eos_token_id")
     return tuple(id_ for id_ in (stated if isinstance(stated, list) else [stated]) if isinstance(id_, int))
+
+
+def _tokens_after(mark: str, text: str, tokens: Collection[str]) -> tuple[str, ...]:
+    """Return the run of these tokens that follows the mark, with only whitespace between them."""
+    rest, found = text.rpartition(mark)[2].lstrip() if mark in text else "", []
+    while token := max((token for token in tokens if rest.startswith(token)), key=len, default=None):
+        found.append(token)
+        rest = rest.removeprefix(token).lstrip()
+    return tuple(found)
 
 
 def _first_after(mark: str, text: str, tokens: Collection[str]) -> str | None:

@@ -8,7 +8,7 @@ from firstping.deployment import Deployment
 from firstping.errors import FirstpingError
 from firstping.facts.versions import version_of
 from firstping.spec import Unknown
-from firstping.transforms.repair.stopping import stop_at_end_of_turn
+from firstping.transforms.repair.stopping import stop_at_end_of_turn, turn_ends
 from firstping.words import some
 
 CAUSE = Cause(
@@ -18,6 +18,7 @@ CAUSE = Cause(
         A chat template ends each reply with a token such as `<|im_end|>`, and the fine-tune learns to write it.
         A base model's files name another token as the end of text. Unless that is changed, the engine generates
         past the answer, often inventing further turns, until it reaches the token limit or SageMaker's timeout.
+        Where two tokens close a reply, either will do. Where none does, as in GLM, the next role's token ends it.
 
         Engines look in different files. vLLM stops at the tokenizer's `eos_token` and at the ids in
         generation_config.json (unverified before 0.4.1, and taken to be the former alone). transformers obeys only
@@ -42,16 +43,17 @@ def the_engine_stops_at_the_end_of_a_turn(deployment: Deployment) -> Findings:
     tokenizer = Tokenizer(model)
     if not (template := default_template(model, tokenizer)):
         return
-    special = tokenizer.special
+    _ = tokenizer.special  # a broken tokenizer is a finding, and no fault of the template
     try:
-        token = template.end_of_turn(special)
+        ends = turn_ends(template, tokenizer)
     except FirstpingError:
         raise Unknown("the chat template cannot be rendered") from None
-    if token is None or (id_ := tokenizer.id_of(token)) is None:
-        return
-    if id_ in (stops := _stops(deployment, model, tokenizer)):
+    if not ends:
+        raise Unknown("no special token follows a reply in the chat template, so the end of a turn is not known")
+    if (stops := _stops(deployment, model, tokenizer)).intersection(ends.values()):
         return
 
+    token, id_ = next(iter(ends.items()))
     mends = id_ in _stops(deployment, stop_at_end_of_turn(model, tokenizer, template), tokenizer)
     holder = "generation_config.json" if mends else "tokenizer_config.json"
     stopping = f"stops only at id {some(map(str, sorted(stops)))}" if stops else "has no id to stop at"

@@ -9,17 +9,24 @@ from firstping.findings import Finding
 from firstping.words import some
 
 
+def turn_ends(template: Template, tokenizer: Tokenizer) -> dict[str, int]:
+    """Return the ids, by token, of which an engine must stop at one."""
+    ids = {token: tokenizer.id_of(token) for token in template.stop_tokens(tokenizer.special)}
+    return {token: id_ for token, id_ in ids.items() if id_ is not None}
+
+
 def stop_at_end_of_turn(model: Checkpoint, tokenizer: Tokenizer, template: Template) -> Checkpoint:
-    token = template.end_of_turn(tokenizer.special)
-    if token is None or (id_ := tokenizer.id_of(token)) is None:
+    ends = turn_ends(template, tokenizer)
+    if not ends or not set(ends.values()).isdisjoint(_stop_ids(model, tokenizer)):
         return model
+    token, id_ = next(iter(ends.items()))
     return _stopping_at(model, tokenizer, id_, f"{token} (id {id_}), which ends a turn in the chat template,")
 
 
 def require_an_end(model: Checkpoint, tokenizer: Tokenizer) -> Checkpoint:
     """For a template that the user gave, which may be another model's."""
     template = default_template(model, tokenizer)
-    if template is None or template.end_of_turn(tokenizer.special):
+    if template is None or template.stop_tokens(tokenizer.special):
         return model
     message = "the template ends a turn with none of this tokenizer's special tokens, so a reply may never stop"
     fix = "check that it is the template from training, and name the token that ends a turn with --stop"
@@ -35,11 +42,15 @@ def stop_at_tokens(model: Checkpoint, tokenizer: Tokenizer, tokens: tuple[str, .
     return model
 
 
-def _stopping_at(model: Checkpoint, tokenizer: Tokenizer, id_: int, what: str) -> Checkpoint:
+def _stop_ids(model: Checkpoint, tokenizer: Tokenizer) -> tuple[int, ...]:
     """generation_config.json is the one file that every engine obeys; config.json counts only in its absence."""
-    stated = eos_ids(model, tokenizer)
-    if id_ in stated["generation_config.json" if model.generation_config else "config.json"]:
+    return eos_ids(model, tokenizer)["generation_config.json" if model.generation_config else "config.json"]
+
+
+def _stopping_at(model: Checkpoint, tokenizer: Tokenizer, id_: int, what: str) -> Checkpoint:
+    if id_ in _stop_ids(model, tokenizer):
         return model
+    stated = eos_ids(model, tokenizer)
     before = stated["generation_config.json"] or stated["config.json"] or stated["tokenizer_config.json"]
     config = {**text_config(model.config), **model.config}
     generation = dict(model.generation_config) or {
