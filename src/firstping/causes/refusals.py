@@ -72,6 +72,10 @@ _PAGES = {
     "remote-failed": ("A remote build's job ended before the artifact was whole.", "Run it again: it resumes."),
     "remote-limits": ("A remote build cannot help with this, or cannot honour it.", "Do what the finding says."),
     "reply-cut-off": ("The reply reached its token limit.", "Raise --max-tokens. If it never ends, see eos-mismatch."),
+    "reply-in-reasoning": (
+        "The reasoning parser took the whole reply for reasoning, and left `content` empty.",
+        "Deploy with --env SM_VLLM_REASONING_PARSER=false.",
+    ),
     "s3-bucket": ("The bucket is absent, in another region, or another account's.", "Name another with --bucket."),
     "script-unreadable": (
         "No deployment could be read from the script.",

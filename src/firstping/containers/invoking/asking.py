@@ -34,6 +34,13 @@ NOT_APPLIED = Finding(
     "no chat template was applied: this container takes no chats, and the model's files cannot be read from here",
     "if the model was trained on chats, write PROMPT as its template would, and pass --raw",
 )
+ONLY_REASONING = Finding(
+    "reply-in-reasoning",
+    "warning",
+    "the whole reply came in `reasoning`, so a client that reads `content` gets nothing",
+    "if the model was trained to answer without thinking, deploy it on vLLM's image with "
+    '--env SM_VLLM_REASONING_PARSER=false, or send "chat_template_kwargs": {"enable_thinking": false} in requests',
+)
 NO_STREAM = Finding("payload-schema", "note", "this container cannot stream, so the reply came whole", "drop --stream")
 
 _LACKS_TEMPLATE = re.compile(r"chat[ _]template|template not found")
@@ -50,12 +57,18 @@ class Exchange:
     findings: list[Finding] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[str]:
+        reasoned = answered = cut_off = False
         for piece in self.pieces:
+            reasoned |= piece.is_reasoning
+            answered |= bool(piece.text.strip()) and not piece.is_reasoning
+            cut_off |= piece.cut_off
             if piece.cut_off:
                 message = "the reply was cut off at its token limit"
                 self.findings.append(Finding("reply-cut-off", "note", message, "invoke takes --max-tokens"))
             if piece.text:
                 yield piece.text
+        if reasoned and not (answered or cut_off):
+            self.findings.append(ONLY_REASONING)
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,9 @@ def _finish_reason(reply: _Reply) -> str | None:
 
 
 def _piece(reply: _Reply) -> Piece:
-    return Piece(_text(reply), cut_off=_finish_reason(reply) == "length")
+    message = (reply.choices[0].message or reply.choices[0].delta) if reply.choices else None
+    is_reasoning = isinstance(message, _Message) and bool(_said(message)) and not message.content
+    return Piece(_text(reply), cut_off=_finish_reason(reply) == "length", is_reasoning=is_reasoning)
 
 
 def _text(reply: _Reply) -> str:

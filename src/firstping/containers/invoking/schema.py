@@ -22,6 +22,8 @@ class Piece(Struct, frozen=True):
 
     text: str
     cut_off: bool = False
+    is_reasoning: bool = False
+    """The text came in `reasoning`, and there was no `content`."""
 
 
 @dataclass(frozen=True, kw_only=True)
