@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from firstping.checkpoint.model import Json
-from firstping.checkpoint.text import read_text
+from firstping.checkpoint.model import Checkpoint, Json
+from firstping.checkpoint.text import read_json, read_text
 from firstping.storage.files import File
 
 _VOCABULARY = re.compile(
@@ -32,6 +32,22 @@ def template_files(files: Mapping[str, File]) -> dict[str, File]:
 
 def processor_files(files: Mapping[str, File]) -> dict[str, File]:
     return {name: file for name, file in files.items() if _PROCESSOR.fullmatch(name)}
+
+
+def lacks_processor(model: Checkpoint) -> bool:
+    """Whether the model takes images or sound, and has no settings with which to prepare them."""
+    if model.config.get("auto_map") or not (model.config.get("vision_config") or model.config.get("audio_config")):
+        return False
+    if "preprocessor_config.json" in model.files:
+        return False
+    # transformers 5 saves them inside the processor's own file.
+    whole = model.files.get("processor_config.json")
+    return not (whole and whole.size and read_json(whole).keys() & {"image_processor", "feature_extractor"})
+
+
+def has_only_tekken(files: Mapping[str, File]) -> bool:
+    """Whether Mistral's own tokenizer is the only one."""
+    return "tekken.json" in files and not files.keys() & {"tokenizer.json", "tokenizer.model"}
 
 
 def license_files(files: Mapping[str, File]) -> dict[str, File]:

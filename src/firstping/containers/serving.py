@@ -127,15 +127,19 @@ class Serving:
         """What the user set it with."""
         return next((each for each in self.settings.values() if each.name == self.spellings.get(knob)), None)
 
+    def vllm_argument(self, name: str) -> Setting | None:
+        """Return the setting that gives vLLM this argument, on its own image or inside LMI."""
+        variables = (f"SM_VLLM_{name.upper()}", f"OPTION_{name.upper()}") if self.loader == "vllm" else ()
+        return next(filter(None, map(self.settings.get, variables)), None)
+
     def require(self, *knobs: Knob) -> None:
         if unsure := self.uncertain.intersection(knobs):
             raise Unknown(f"the {min(unsure).replace('_', ' ')} setting cannot be known from what was read")
 
     def require_own(self, argument: Literal["tokenizer", "chat_template", "hf_overrides"]) -> None:
         """Raise Unknown if vLLM is given this argument, since the model's files then do not say what is served."""
-        for variable in (f"SM_VLLM_{argument.upper()}", f"OPTION_{argument.upper()}"):
-            if self.loader == "vllm" and (setting := self.settings.get(variable)):
-                raise Unknown(f"{setting.name} replaces what the model's files say")
+        if setting := self.vllm_argument(argument):
+            raise Unknown(f"{setting.name} replaces what the model's files say")
 
     def doubt(self, *knobs: Knob) -> str | None:
         """Why the model may be loaded otherwise than these knobs say. None if that is sure."""

@@ -70,7 +70,7 @@ def environment(model_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def flags(settings: Mapping[str, str]) -> list[str]:
-    """As AWS's entry script: `true` is a bare flag, `false` is none, and a JSON list is several values."""
+    """As AWS's entry script from 0.28.0: `true` is a bare flag, `false` is none, and a JSON list is several values."""
     line = []
     for name, value in settings.items():
         if value.lower() != "false":

@@ -55,6 +55,8 @@ def spec_for(model: Checkpoint, image: Image, wishes: Wishes, on: Instance | Non
         ami=wishes.ami or (ami_for(image, on) if on else None),
         env=environment(model, image.release, wishes, on, gpus) if image.release else wishes.env,
         model_data_kind="prefix",
+        isolated=wishes.isolated,
+        in_vpc=wishes.in_vpc,
         # A crashing container is held, and perhaps billed, until these pass, so they grow with the model.
         download_timeout_s=min(_LONGEST_TIMEOUT_S, 60 * math.ceil(10 + stored_gib / 3)),
         startup_timeout_s=min(_LONGEST_TIMEOUT_S, 60 * math.ceil(15 + stored_gib / 5)),

@@ -28,6 +28,8 @@ class Wishes(Struct, frozen=True, kw_only=True):
     context: int | None = None
     concurrency: int = DEFAULT_CONCURRENCY
     quantize: Kind | None = None
+    isolated: bool = False
+    in_vpc: bool = False
     allow: frozenset[str] = frozenset()
     """Causes whose errors do not stop the work."""
 

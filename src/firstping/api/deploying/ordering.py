@@ -4,6 +4,8 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
+from msgspec import structs
+
 from firstping.api.arguments import checked, require_16_bits, setup_from, wishes_from
 from firstping.api.deploying.keeping import Keeping
 from firstping.aws import Aws
@@ -82,7 +84,7 @@ def unpacked(settings: Settings, allow: str | Sequence[str]) -> tuple[Recipe, Wi
         kms_key=settings.kms_key,
         tag=settings.tag,
     )
-    return recipe, wishes, setup
+    return recipe, structs.replace(wishes, isolated=setup.network_isolation, in_vpc=bool(setup.subnets)), setup
 
 
 def standing_alone(given: Settings) -> Settings:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from firstping.causes.cause import Cause, Findings
+from firstping.causes.cause import Cause, Findings, error_if
+from firstping.checkpoint.harmony import VOCABULARY_FILE, uses_harmony
 from firstping.containers.packages import requirements_file
 from firstping.deployment import Deployment
+from firstping.placement import MODEL_DIR
 
 CAUSE = Cause(
     slug="no-internet",
@@ -12,7 +14,7 @@ CAUSE = Cause(
     explanation="""
         Network isolation leaves a container no outbound traffic and no AWS credentials. SageMaker still delivers the
         artifact, but the container cannot download a Hub id, an s3:// model id, the packages in a requirements.txt,
-        or code that `auto_map` takes from another repository.
+        or code that `auto_map` takes from another repository. For gpt-oss, vLLM downloads a vocabulary too.
 
         In a VPC the Hub and PyPI can be reached only through a NAT gateway. firstping does not read your routes.
     """,
@@ -56,6 +58,24 @@ def requirements_can_be_installed(deployment: Deployment) -> Findings:
             fix="ship the wheels in the artifact, or use an image that has the packages",
             at=file.location,
         )
+
+
+@CAUSE.rule
+def harmonys_vocabulary_can_be_fetched(deployment: Deployment) -> Findings:
+    spec = deployment.spec
+    if not (spec.isolated or spec.in_vpc) or deployment.serving.loader != "vllm" or not uses_harmony(deployment.model):
+        return
+    if spec.env.keys() & {"TIKTOKEN_ENCODINGS_BASE", "TIKTOKEN_RS_CACHE_DIR"}:
+        return
+    spec.require("env")
+    why = "network isolation is on" if spec.isolated else "in a VPC that takes a NAT gateway"
+    yield CAUSE.finding(
+        error_if(spec.isolated),
+        f"for gpt-oss, vLLM must download {VOCABULARY_FILE}, and {why}",
+        fix=f"put https://openaipublic.blob.core.windows.net/encodings/{VOCABULARY_FILE} beside the tokenizer, and set "
+        f"TIKTOKEN_ENCODINGS_BASE={MODEL_DIR}; `firstping deploy` does both if it has gpt-oss's own tokenizer",
+        at=spec.places.get("isolated" if spec.isolated else "in_vpc"),
+    )
 
 
 def _downloads(deployment: Deployment) -> Iterator[str]:

@@ -4,6 +4,8 @@ import re
 
 from firstping.causes.cause import Cause, Findings, error_if
 from firstping.checkpoint.chat import default_template, inline_templates
+from firstping.checkpoint.companions import has_only_tekken
+from firstping.checkpoint.harmony import template_ignored, uses_harmony
 from firstping.checkpoint.tokenizer import Tokenizer
 from firstping.deployment import Deployment
 from firstping.errors import FirstpingError
@@ -20,6 +22,9 @@ CAUSE = Cause(
 
         Recent transformers saves the template in chat_template.jinja alone. TGI never reads that file, and
         transformers reads it from 4.47. In its place 4.36 silently uses a default template, not yours.
+
+        vLLM also passes over a template that is there. Beside a tekken.json it loads Mistral's tokenizer, which has
+        none. For gpt-oss it writes the harmony format itself.
     """,
     remedy="""
         Give `firstping build` the template from training with --chat-template. It writes the template to every
@@ -28,6 +33,8 @@ CAUSE = Cause(
     sources=("TGI 3.3.6, router/src/server.rs", "run with transformers 4.36.2 and 4.57.6"),
 )
 
+_TEKKEN_TYPES = ("ministral", "ministral3", "mistral", "mistral3", "mixtral")
+"""transformers 5.15 loads tekken.json for these, whatever else is there (models/auto/tokenization_auto.py)."""
 _TURN_MARKER = re.compile(r"im_start|eot_id|_of_turn|INST\]|(?i:assistant)")
 
 
@@ -41,7 +48,7 @@ def the_container_finds_a_template(deployment: Deployment) -> Findings:
     chat_only = _takes_only_chat(deployment)
     effect = "MESSAGES_API_ENABLED allows no other kind" if chat_only else "plain prompts will work"
     if not model.chat_template:
-        if not model.tokenizer_config or "tekken.json" in model.files:
+        if not model.tokenizer_config or has_only_tekken(model.files):
             return  # tokenizer-missing speaks of the first, and Mistral's own format needs no template
         made_for_chat = any(map(_TURN_MARKER.search, Tokenizer(model).special))
         yield CAUSE.finding(
@@ -74,6 +81,47 @@ def the_template_renders(deployment: Deployment) -> Findings:
     except FirstpingError as error:
         why = error.findings[0]
         yield Finding(why.cause, error_if(serving.takes_chat), why.message, why.fix, why.location)
+
+
+@CAUSE.rule
+def tekken_does_not_hide_the_template(deployment: Deployment) -> Findings:
+    model = deployment.model
+    if "tekken.json" not in model.files or model.config.get("model_type") not in _TEKKEN_TYPES:
+        return
+    serving, at = deployment.serving, model.source.locate("tekken.json")
+    serving.require_own("tokenizer")
+    if serving.loader != "vllm":
+        return
+    mode = serving.vllm_argument("tokenizer_mode")
+    is_native = any(name.startswith("consolidated") for name in model.source.files)
+    if (mode.value == "mistral") if mode and mode.value != "auto" else is_native:
+        if model.chat_template and not is_native:
+            message = "vLLM writes chats with Mistral's tokenizer, and ignores the model's chat template"
+            fix = "if training used that template, save the tokenizer.json that goes with it, and build again"
+            yield CAUSE.warning(message, fix=fix, at=at)
+    elif (older := deployment.installed("transformers").older_than(5)) != "error":
+        alone = has_only_tekken(model.files)
+        yield CAUSE.finding(
+            error_if(not older and version_of(deployment.release.vllm) >= (0, 27)),
+            "transformers loads tekken.json, which has no chat template, so requests with `messages` will fail",
+            fix="set vLLM's tokenizer mode to mistral, as `firstping plan` does"
+            if alone
+            else "remove it, or run `firstping build`, which leaves it out",
+            at=at,
+            repairable=not alone,
+        )
+
+
+@CAUSE.rule
+def harmony_does_not_replace_the_template(deployment: Deployment) -> Findings:
+    model = deployment.model
+    if not uses_harmony(model) or deployment.serving.loader != "vllm":
+        return
+    template = default_template(model, Tokenizer(model))
+    if given := deployment.serving.vllm_argument("chat_template"):
+        yield template_ignored(given.place.location)
+    elif template and "<|channel|>" not in template.text and template_ignored("--chat-template") not in model.findings:
+        yield template_ignored(template.location)
 
 
 def _takes_only_chat(deployment: Deployment) -> bool:

@@ -1,9 +1,11 @@
 """The tokenizer was not saved with the model."""
 
-from firstping.causes.cause import Cause, Findings
-from firstping.checkpoint.companions import has_vocabulary
+from firstping.causes.cause import Cause, Findings, error_if
+from firstping.checkpoint.companions import has_vocabulary, lacks_processor
 from firstping.checkpoint.tokenizer import Tokenizer
+from firstping.containers.vllm.model_settings import TEXT_ONLY_FROM
 from firstping.deployment import Deployment
+from firstping.facts.versions import version_of
 
 CAUSE = Cause(
     slug="tokenizer-missing",
@@ -15,6 +17,9 @@ CAUSE = Cause(
 
         The base model's tokenizer will do only if training added no token. If it added some, their ids are known
         to the training tokenizer alone.
+
+        A multimodal class, such as Gemma 3 or Qwen3.5, also needs its processor's files, even if it was tuned on text.
+        Without them `firstping plan` has vLLM serve the language model only.
     """,
     remedy="Save the tokenizer from training into the same folder, with `tokenizer.save_pretrained`.",
     sources=("transformers 4.57.6, tokenization_utils_base.py",),
@@ -52,3 +57,22 @@ def tokenizer_json_is_a_tokenizer(deployment: Deployment) -> Findings:
     if file and file.size:
         _ = Tokenizer(deployment.model).model_parts
     return ()
+
+
+@CAUSE.rule
+def a_multimodal_model_has_its_processor(deployment: Deployment) -> Findings:
+    model = deployment.model
+    if not lacks_processor(model) or (serving := deployment.serving).loader not in ("vllm", "tgi"):
+        return
+    lack = "the model is multimodal, and has no preprocessor_config.json or other processor"
+    fix = "run `firstping build --base BASE`, which takes the base's processor"
+    if serving.engine.text_only:
+        yield CAUSE.note(f"{lack}, so it takes text only", fix=f"to take images too, {fix}", at=model.source.uri)
+        return
+    if serving.loader == "vllm" and version_of(deployment.release.vllm) >= TEXT_ONLY_FROM:
+        prefix = "OPTION_" if deployment.release.family == "lmi" else "SM_VLLM_"
+        fix += f", or set {prefix}LANGUAGE_MODEL_ONLY=true to serve text only"
+    # Limits of 0 for every kind of input do what that switch does.
+    certain = serving.loader == "vllm" and not serving.vllm_argument("limit_mm_per_prompt")
+    certain = certain and "env" not in deployment.spec.unknown
+    yield CAUSE.finding(error_if(certain), f"{lack}, which the engine loads as it starts", fix=fix, at=model.source.uri)

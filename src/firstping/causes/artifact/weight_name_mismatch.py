@@ -4,6 +4,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from firstping.causes.cause import Cause, Findings, error_if
+from firstping.causes.defects import known_defects
 from firstping.checkpoint.config import quant_method
 from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.weights import read_files
@@ -11,7 +12,7 @@ from firstping.deployment import Deployment
 from firstping.errors import FirstpingError
 from firstping.findings import Severity, Skipped
 from firstping.transforms.repair.experts import split_experts
-from firstping.transforms.repair.names import restore_disk_names, strip_wrappers
+from firstping.transforms.repair.names import restore_disk_names, strip_language_model, strip_wrappers
 from firstping.words import plural, some
 
 CAUSE = Cause(
@@ -67,7 +68,10 @@ def names_are_the_architectures_own(deployment: Deployment) -> Findings:
 
 
 def _other_spellings(model: Checkpoint, respelled: dict[str, str]) -> Findings:
-    if restore_disk_names(split_experts(replace(model, steps=()))).steps:
+    if strip_language_model(model) is not model:
+        message = "the tensors are stored under model.language_model, as in a multimodal model, and this is text only"
+        yield CAUSE.note(message, fix=f"{_BUILD} renames them", at=model.source.uri, repairable=True)
+    elif restore_disk_names(split_experts(replace(model, steps=()))).steps:
         message = "the tensors are named as transformers 5 holds them in memory, which other loaders may not find"
         fix = f"{_BUILD} gives them their published names"
         yield CAUSE.warning(message, fix=fix, at=model.source.uri, repairable=True)
@@ -75,6 +79,12 @@ def _other_spellings(model: Checkpoint, respelled: dict[str, str]) -> Findings:
         message = "an engine may not find {}, which is published as {}".format(*next(iter(respelled.items())))
         fix = "load the model with AutoModelForCausalLM, and save that"
         yield CAUSE.warning(message, fix=fix, at=model.source.uri)
+
+
+@CAUSE.rule
+def this_vllm_finds_the_names(deployment: Deployment) -> Findings:
+    image = deployment.spec.image
+    return known_defects(CAUSE, deployment) if image and image.release else ()
 
 
 @CAUSE.rule

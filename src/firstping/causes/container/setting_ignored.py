@@ -10,6 +10,7 @@ from firstping.containers.serving import Serving, Setting
 from firstping.containers.spelling import belongs_to_a_family, meant, property_meant
 from firstping.containers.vllm import options as vllm
 from firstping.deployment import Deployment
+from firstping.facts.versions import version_of
 from firstping.findings import Finding
 from firstping.placement import MODEL_DIR
 from firstping.secrets import HIDDEN, is_secret
@@ -114,6 +115,22 @@ def automatic_tool_choice_has_a_parser(deployment: Deployment) -> Findings:
             fix="set SM_VLLM_TOOL_CALL_PARSER to the model's, such as hermes or llama3_json, or remove the setting",
             at=switch.place,
         )
+
+
+@CAUSE.rule
+def the_entry_script_splits_lists(deployment: Deployment) -> Findings:
+    """AWS added that on 2026-08-19 (deep-learning-containers dceae13291). An older tag may have been rebuilt since."""
+    release = deployment.release
+    is_older = release.line in ("ubuntu", "amazon-linux") and version_of(release.vllm) < (0, 28)
+    if not is_older or not deployment.image.is_as_read:
+        return
+    for key, setting in deployment.serving.settings.items():
+        if key.startswith(vllm.PREFIX) and re.fullmatch(r'\s*\[\s*["{\d].*\]\s*', setting.value or "", re.DOTALL):
+            yield CAUSE.warning(
+                f"{setting.name} is a JSON list, which this image's entry script may pass to vLLM as one argument",
+                fix="give a single value, or use --image vllm:0.28.0 or later",
+                at=setting.place,
+            )
 
 
 @CAUSE.rule

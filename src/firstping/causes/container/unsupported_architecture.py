@@ -3,6 +3,7 @@
 import re
 
 from firstping.causes.cause import Cause, Findings, error_if
+from firstping.causes.defects import known_defects
 from firstping.checkpoint.model import Json
 from firstping.deployment import Deployment
 from firstping.facts.architectures import Key, transformers_has
@@ -19,7 +20,7 @@ CAUSE = Cause(
     explanation="""
         An image holds code for the models that existed when it was built. vLLM picks that code by `architectures`
         in config.json, while TGI and transformers go by `model_type`. vLLM also removes old families: MPT and
-        early Falcon went after 0.28.
+        early Falcon went after 0.28. A release can list a model and still fail on it, as 0.27 does on Gemma 4.
 
         For a model that they do not list, TGI and vLLM (from 0.7.2) try the image's transformers. That works for
         many models, more slowly, and is unverified for any given one. If transformers does not know the type
@@ -50,6 +51,11 @@ def the_image_has_code_for_it(deployment: Deployment) -> Findings:
     mends = built != model.config and not _fault(deployment, built)
     fix = "run `firstping build`, which names the model as engines know it" if mends else _way_out(deployment)
     yield CAUSE.finding(severity, message, fix=fix, at=model.source.locate("config.json"), repairable=mends)
+
+
+@CAUSE.rule
+def the_listed_code_starts(deployment: Deployment) -> Findings:
+    return known_defects(CAUSE, deployment)
 
 
 def _fault(deployment: Deployment, config: Json) -> tuple[Severity, str] | None:

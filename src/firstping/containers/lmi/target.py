@@ -12,7 +12,7 @@ from firstping.containers.invoking.inputs import Inputs
 from firstping.containers.invoking.openai import OpenAi
 from firstping.containers.invoking.schema import Schema
 from firstping.containers.layout import Added, Layout
-from firstping.containers.vllm.parsers import parser_settings
+from firstping.containers.vllm.model_settings import model_flags, model_variables
 from firstping.facts.images import Release
 from firstping.facts.versions import version_of
 from firstping.memory import Engine
@@ -58,13 +58,14 @@ def environment(release: Release, engine: Engine, model: Checkpoint) -> dict[str
         if version >= (0, 27):
             settings["GPU_MEMORY_UTILIZATION"] = engine.utilization
         if version >= (0, 32):
-            settings |= parser_settings(model, release.vllm)
+            settings |= model_flags(model, release.vllm)
         if "REASONING_PARSER" in settings and version < (0, 34):
             settings["ENABLE_REASONING"] = "true"
     # The file says this too, but `invoke` sees only the environment.
     if version < (0, 33) and (uses_vllm or version >= (0, 27)):
         settings["ROLLING_BATCH"] = "vllm" if uses_vllm else "disable"
-    return {f"OPTION_{key}": str(value) for key, value in settings.items() if value is not None}
+    env = {f"OPTION_{key}": str(value) for key, value in settings.items() if value is not None}
+    return env | model_variables(model) if uses_vllm else env
 
 
 def schema(release: Release, env: Mapping[str, str]) -> Schema:

@@ -6,7 +6,7 @@ from firstping.checkpoint.model import Checkpoint
 from firstping.containers.invoking.openai import OpenAi
 from firstping.containers.invoking.schema import Schema
 from firstping.containers.layout import Layout
-from firstping.containers.vllm.parsers import parser_settings
+from firstping.containers.vllm.model_settings import model_flags, model_variables
 from firstping.facts.images import Release
 from firstping.memory import Engine
 from firstping.placement import MODEL_DIR
@@ -28,9 +28,10 @@ def environment(release: Release, engine: Engine, model: Checkpoint) -> dict[str
         "TENSOR_PARALLEL_SIZE": engine.tensor_parallel,
         "GPU_MEMORY_UTILIZATION": engine.utilization,
         "MAX_NUM_SEQS": engine.max_num_seqs,
-        **parser_settings(model, release.vllm),
+        **model_flags(model, release.vllm),
     }
     env = {f"SM_VLLM_{key}": str(value) for key, value in settings.items() if value is not None}
+    env |= model_variables(model)
     # Hugging Face's variant would reserve half of the host's memory for LMCache.
     return env | ({"HF_ENABLE_LMCACHE": "0"} if release.line == "huggingface" else {})
 

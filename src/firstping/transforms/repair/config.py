@@ -1,8 +1,11 @@
 """Adds the spellings that transformers 4 reads to a config.json from 5. Without them RoPE is lost, silently."""
 
+from contextlib import suppress
 from typing import Any
 
+from firstping.checkpoint.layers import layer_overrides
 from firstping.checkpoint.model import Checkpoint, Json
+from firstping.checkpoint.sizes import Nonsense
 from firstping.words import some
 
 _NEOX_NAMES = {"rope_theta": "rotary_emb_base", "partial_rotary_factor": "rotary_pct"}
@@ -23,6 +26,7 @@ def _respelled(config: Json) -> tuple[dict[str, Any], list[str]]:
     older = _rope(config)
     if config.get("model_type") in _OWN_EXPERT_COUNT and "num_local_experts" in config:
         older["num_experts"] = config["num_local_experts"]
+    older |= _gemma4_full_layers(config)
     if "dtype" in config:
         older["torch_dtype"] = config["dtype"]
     written = [key for key, value in older.items() if key not in config or config[key] != value]
@@ -32,6 +36,17 @@ def _respelled(config: Json) -> tuple[dict[str, Any], list[str]]:
             respelled[key], inner = _respelled(part)
             written += inner
     return respelled, written
+
+
+def _gemma4_full_layers(config: Json) -> dict[str, Any]:
+    """Spell `per_layer_config` in the keys that transformers before 5.15 reads for Gemma 4's full layers."""
+    if not str(config.get("model_type")).startswith("gemma4"):
+        return {}
+    with suppress(Nonsense):
+        if own := next(iter(layer_overrides(config).values()), None):
+            names = {"head_dim": "global_head_dim", "num_key_value_heads": "num_global_key_value_heads"}
+            return {older: own.get(key, config.get(key)) for key, older in names.items()}
+    return {}
 
 
 def _rope(config: Json) -> dict[str, Any]:

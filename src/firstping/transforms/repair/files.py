@@ -7,16 +7,23 @@ from firstping.transforms.repair.config import spell_both_ways
 from firstping.transforms.repair.encoding import plain_utf8
 from firstping.transforms.repair.stopping import require_an_end, stop_at_end_of_turn, stop_at_tokens
 from firstping.transforms.repair.templates import inline_template, use_template
-from firstping.transforms.repair.tokenizer import join_merges, respell_tokenizer_config
+from firstping.transforms.repair.tokenizer import (
+    add_harmony_vocabulary,
+    drop_tekken,
+    join_merges,
+    respell_tokenizer_config,
+)
 from firstping.transforms.repair.vocabulary import require_rows
 
 
 def repair_files(model: Checkpoint, *, chat_template: str | None, stop: tuple[str, ...]) -> Checkpoint:
     tokenizer = Tokenizer(model)
+    model = drop_tekken(model)
     model = plain_utf8(model)
     model = spell_both_ways(model)
     model = respell_tokenizer_config(model)
     model = join_merges(model, tokenizer)
+    model = add_harmony_vocabulary(model, tokenizer)
     if chat_template:
         model = use_template(model, chat_template)
         model = model if stop else require_an_end(model, tokenizer)

@@ -56,6 +56,15 @@ def restore_disk_names(model: Checkpoint) -> Checkpoint:
     return _renamed(model, on_disk, "restored the published form of")
 
 
+def strip_language_model(model: Checkpoint) -> Checkpoint:
+    """Rename the tensors of a text model that was taken from a multimodal one, and saved under that one's names."""
+    if not str(model.config.get("model_type")).endswith("_text") or model.config.get("auto_map"):
+        return model
+    return _renamed(
+        model, lambda name: re.sub(r"^model\.language_model\.", "model.", name), "took language_model out of"
+    )
+
+
 def drop_buffers(model: Checkpoint) -> Checkpoint:
     """Old releases saved attention masks and rotary tables, which engines compute and some reject."""
     if model.config.get("auto_map"):  # the model's own code may load them

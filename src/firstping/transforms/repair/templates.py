@@ -1,6 +1,7 @@
 """Puts the chat template in every place that some engine reads, with the same text in each."""
 
 from firstping.checkpoint.chat import NAMED_TEMPLATE, inline_templates, named_templates
+from firstping.checkpoint.harmony import template_ignored, uses_harmony
 from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.text import json_file, read_json
 from firstping.storage.files import MemoryFile
@@ -11,6 +12,8 @@ _PROCESSOR_HOLDERS = ("chat_template.json", "processor_config.json")
 
 def use_template(model: Checkpoint, template: str) -> Checkpoint:
     files = {**model.files, "chat_template.jinja": MemoryFile("--chat-template", template.encode())}
+    if uses_harmony(model):
+        model = model.noting(template_ignored("--chat-template"))
     return model.after("used the chat template from --chat-template", chat_template=template, files=files)
 
 

@@ -1,10 +1,13 @@
 """Respells what transformers 5 saves of a tokenizer so that 4 reads it too. No text gets other ids."""
 
 import json
+from hashlib import sha256
 from typing import Any
 
 import msgspec
 
+from firstping.checkpoint import harmony
+from firstping.checkpoint.companions import has_only_tekken
 from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.tokenizer import Tokenizer
 from firstping.storage.files import MemoryFile
@@ -17,6 +20,25 @@ _OVERWRITING = ("CodeLlamaTokenizer", "CohereTokenizer", "GemmaTokenizer", "GPTN
 
 def respell_tokenizer_config(model: Checkpoint) -> Checkpoint:
     return _named_extras(_listed_extras(_generic_class(model)))
+
+
+def drop_tekken(model: Checkpoint) -> Checkpoint:
+    """Leave out tekken.json beside another tokenizer: transformers 5 would prefer it, and ignore the chat template."""
+    if "tekken.json" not in model.files or has_only_tekken(model.files):
+        return model
+    files = {name: file for name, file in model.files.items() if name != "tekken.json"}
+    return model.after("left out tekken.json, which would hide the tokenizer and its chat template", files=files)
+
+
+def add_harmony_vocabulary(model: Checkpoint, tokenizer: Tokenizer) -> Checkpoint:
+    """Write the vocabulary that vLLM would download for gpt-oss, so that the model starts with no internet."""
+    if not harmony.uses_harmony(model) or harmony.VOCABULARY_FILE in model.files:
+        return model
+    name, content = harmony.VOCABULARY_FILE, harmony.as_tiktoken(tokenizer.vocabulary, harmony.VOCABULARY_SIZE)
+    if sha256(content).hexdigest() != harmony.VOCABULARY_SHA256:
+        return model
+    files = {**model.files, name: MemoryFile(name, content)}
+    return model.after(f"wrote {name} from the tokenizer, so that vLLM need not download it", files=files)
 
 
 def join_merges(model: Checkpoint, tokenizer: Tokenizer) -> Checkpoint:

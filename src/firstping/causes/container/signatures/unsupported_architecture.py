@@ -47,6 +47,14 @@ SIGNATURES = (
         example="ValueError: Model architectures ['Gemma3ForCausalLM'] are not supported for now.",
     ),
     Signature(
+        needle="is a per-layer attribute",
+        pattern=r"(?P<key>\w+)\W? is a per-layer attribute",
+        says="this vLLM reads one {key} for all layers, and the model, like Gemma 4, has one for each",
+        fix="use --image vllm:0.28.0 or later",
+        example="transformers.integrations.heterogeneity.configuration_utils.AmbiguousGlobalPerLayerAttributeError: "
+        "'head_dim' is a per-layer attribute and may vary across layers.",
+    ),
+    Signature(
         needle="are not supported for now",
         pattern=r"for now\. Supported arch",
         says="this vLLM has no code for the model's architecture",
