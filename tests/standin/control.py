@@ -2,10 +2,10 @@
 
 from botocore import xform_name
 
-from tests.standin import autoscaling, capacity, components, endpoints, models, registry, scheduler
+from tests.standin import autoscaling, capacity, components, endpoints, models, registry, scheduler, training
 
 _MODULES = {
-    "sagemaker": (registry, models, endpoints, components),
+    "sagemaker": (registry, models, endpoints, components, training),
     "application-autoscaling": (autoscaling,),
     "scheduler": (scheduler,),
 }
@@ -23,6 +23,8 @@ class Control(registry.Registry):
         self.region = region
         self.targets: dict[str, autoscaling.Target] = {}
         self.schedules: dict[str, scheduler.Schedule] = {}
+        self.training_jobs: dict[str, dict] = {}  # their descriptions, by name
+        self.package_groups: dict[str, list[dict]] = {}  # the descriptions of each one's versions
 
     @property
     def endpoints(self) -> list[endpoints.Endpoint]:

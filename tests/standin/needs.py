@@ -13,7 +13,7 @@ from tests.standin.wire import Call, service_model
 
 _PREFIXES = {"cloudwatch": "cloudwatch", "service-quotas": "servicequotas"}
 _TAGGING = {"sagemaker": "AddTags", "iam": "TagRole"}
-_KINDS = ("InferenceComponent", "EndpointConfig", "Endpoint", "Model", "ProcessingJob")
+_KINDS = ("InferenceComponent", "EndpointConfig", "Endpoint", "Model", "ProcessingJob", "TrainingJob")
 _S3_ACTIONS = {
     **dict.fromkeys(("CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload"), "PutObject"),
     **dict.fromkeys(("CopyObject", "UploadPartCopy"), "PutObject"),
@@ -76,6 +76,8 @@ def _resource(control, call):
         if "ResourceArn" in params:
             found = control.resources.get(params["ResourceArn"].lower())
             return _sagemaker_resource(control, found.kind, found.name) if found else (params["ResourceArn"], {})
+        if call.operation == "DescribeModelPackage":
+            return params["ModelPackageName"], {}
         kind = next((kind for kind in _KINDS if kind in call.operation and f"{kind}Name" in params), None)
         return _sagemaker_resource(control, kind, params[f"{kind}Name"]) if kind else ("*", {})
     if call.service == "iam" and (name := params.get("RoleName") or params.get("PolicySourceArn")):

@@ -27,6 +27,12 @@ def validate(call, code="ValidationException"):
         raise AwsError(code, count + "; ".join(said))
 
 
+def validate_reply(service, operation, reply):
+    """For a reply that a test makes up, so that it is one that AWS could send."""
+    faults = list(_faults(reply, service_model(service).operation_model(operation).output_shape, ""))
+    assert not faults, faults
+
+
 def _from_java(pattern):
     """Java writes a character beyond U+FFFF as two escapes."""
     pair = r"\\u(D[89AB]\w\w)\\u(D[C-F]\w\w)"

@@ -21,6 +21,7 @@ from firstping.progress import Progress
 from firstping.results import Checked
 from firstping.spec import Place as Origin
 from firstping.spec import Spec, Unknown
+from firstping.storage.archive import is_archive
 from firstping.storage.sources import Access
 
 _KEPT = ("model_data_kind", "region", "unknown", "why_unknown", "places", "findings")
@@ -58,11 +59,14 @@ def check(
         spec = Spec(findings=spec.findings)
     has_settings = bool(script or endpoint) and not is_unread
     spec = _overridden(spec, image, instance, ami, as_env(env), region)
-    if uri and not has_settings and model_wanted(spec, None) != uri:
-        spec = replace(spec, model_data_kind="archive" if uri.lower().endswith((".gz", ".tgz")) else "prefix")
+    is_artifact = not has_settings and model_wanted(spec, None) != uri
+    if uri and is_artifact:
+        spec = replace(spec, model_data_kind="archive" if uri.lower().endswith(".gz") or is_archive(uri) else "prefix")
 
     with access.progress.waiting("Reading the model's headers"):
         files = gather(spec, uri, place(base), access)
+    if is_artifact and files.artifact and files.artifact.archive:  # a training job's name does not show it
+        spec = replace(spec, model_data_kind="archive")
     if (
         uri
         and not (has_settings or image or instance)

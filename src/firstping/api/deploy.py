@@ -19,6 +19,7 @@ from firstping.api.deploying.on_sagemaker import deploy_sagemaker
 from firstping.api.deploying.on_this_machine import Local, deploy_local
 from firstping.api.deploying.ordering import Request, standing_alone, unpacked
 from firstping.api.endpoint import Endpoint
+from firstping.aws import Aws
 from firstping.building.inputs import open_inputs
 from firstping.checkpoint.scheme import Kind
 from firstping.errors import misuse
@@ -29,6 +30,7 @@ from firstping.progress import Progress
 from firstping.stack.durations import duration
 from firstping.stack.names import endpoint_name
 from firstping.stack.settings import Settings, keys_to_drop
+from firstping.storage.references import is_reference, parse_reference
 from firstping.transforms.dtype import DTypeChoice
 from firstping.transforms.recipe import TrainedOn
 
@@ -124,6 +126,8 @@ def deploy(
     expires = "never" if expires is None and "expires" in dropped else expires
     lifetime = None if expires is None else timedelta() if str(expires).lower() == "never" else duration(expires)
     name = name if name is None else endpoint_name(name, source)
+    if is_reference(source) and not Aws(region, profile).known_region:
+        region = parse_reference(source).region
     access = access_for(region, profile, offline, progress)
     if local:
         launch.require(engine or "transformers", port)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from firstping.api.arguments import Place, place, setup_from
+from firstping.api.arguments import Place, access_for, place, setup_from
 from firstping.api.plan import ASSUMED_REGION, plan
 from firstping.aws import Aws
 from firstping.checkpoint.scheme import Kind
@@ -18,6 +18,7 @@ from firstping.progress import Progress
 from firstping.results import Exported
 from firstping.stack.names import endpoint_name
 from firstping.storage.s3 import S3Uri
+from firstping.storage.sources import pin
 from firstping.transforms.dtype import DTypeChoice
 from firstping.transforms.recipe import TrainedOn
 
@@ -74,8 +75,11 @@ def export(
         kms_key=kms_key,
         tag=tag,
     )
+    # The build command must name the very version that is planned for.
+    access = access_for(region, profile, offline, progress)
+    source = pin(source, access)
     recipe: dict[str, Any] = {
-        "base": place(base),
+        "base": None if base is None else pin(os.fspath(base), access),
         "dtype": None if dtype == "auto" else dtype,
         "quantize": quantize,
         "trained_on": trained_on,

@@ -58,9 +58,10 @@ def _output(given: str, access: Access, kms_key: str | None, overwrite: bool) ->
 
 
 def _overlap(output: str, source: Source) -> bool:
-    if is_s3(output) or is_s3(source.uri):
-        one, other = PurePosixPath(output[1:]), PurePosixPath(source.uri[1:])  # S3:// is s3://
-        return is_s3(output) == is_s3(source.uri) and (one.is_relative_to(other) or other.is_relative_to(one))
+    uri = source.producer.location if source.producer else source.uri
+    if is_s3(output) or is_s3(uri):
+        one, other = PurePosixPath(output[1:]), PurePosixPath(uri[1:])  # S3:// is s3://
+        return is_s3(output) == is_s3(uri) and (one.is_relative_to(other) or other.is_relative_to(one))
     with on_disk(output):
         target = Path(output)
         # A source's files may be links to somewhere else. A Hub id only looks like a path.

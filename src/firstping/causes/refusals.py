@@ -82,7 +82,22 @@ _PAGES = {
         "Mend the line that is named, or give the settings as --image, --instance and --env.",
     ),
     "source-changed": ("A file changed while it was being read.", "Wait until it is finished, and run it again."),
-    "source-missing": ("The SOURCE is no folder, archive or Hub repository that can be seen.", "Check its spelling."),
+    "source-missing": (
+        "The SOURCE is no folder, archive, Hub repository, training job or model package that can be seen.",
+        "Check its spelling, and the region.",
+    ),
+    "source-not-ready": (
+        "The training job is running, failed or was stopped, or the model package is not approved.",
+        "Wait, train again or approve it. To use its files all the same, name their s3:// URI.",
+    ),
+    "source-restricted": (
+        "AWS hides the weights, as it does for Amazon Nova and for Marketplace packages.",
+        "Deploy such a model with AWS's own tools.",
+    ),
+    "job-setting": (
+        "A new endpoint takes its training job's KMS key, VPC and network isolation, and its role if need be.",
+        "Give the option yourself, or drop it with --no-OPTION.",
+    ),
     "trained-on": (
         "An adapter does not record whether its base was quantized in training, and the merge depends on that.",
         "Pass --trained-on nf4, fp4, int8 or 16bit.",

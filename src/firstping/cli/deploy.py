@@ -45,7 +45,8 @@ from firstping.cli.settings_keys import turned_off
 def deploy(as_json: bool, **arguments: Any) -> int:
     """Build SOURCE, serve it, and ask it a question.
 
-    SOURCE is a folder, a .tar.gz, a Hub id or an s3:// URI that holds a PEFT adapter or a full checkpoint.
+    SOURCE holds a PEFT adapter or a full checkpoint. It is a folder, a .tar.gz, .tar or .zip, a Hub id, an s3:// URI,
+    training-job:NAME or model-package:GROUP.
     No option is needed. The plan and its cost are shown before anything is spent.
     An endpoint that already has the name is updated in place, and keeps its options.
 

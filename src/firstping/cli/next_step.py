@@ -14,7 +14,7 @@ from firstping.display.text import command, prose
 from firstping.findings import Report, errors
 from firstping.results import Checked, Diagnosis, Plan
 
-_SOURCE = "SOURCE is your model or adapter, as a folder, a .tar.gz, a Hub id or an s3:// URI"
+_SOURCE = "SOURCE is your model or adapter, as a folder, an archive, a Hub id, an s3:// URI or training-job:NAME"
 _AFRESH = (
     "Next, firstping can repair the files, choose the image and the settings, and serve without a handler. "
     "It checks the result, shows the cost and asks first"

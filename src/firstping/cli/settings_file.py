@@ -1,6 +1,7 @@
 """firstping.toml, checked against every command: a mistake shows at once, whichever command it would reach."""
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import click
 from firstping.cli.settings_keys import TABLE_ONLY, is_typed_only, keys_of, reaches, spelled
 from firstping.cli.toml import Key, Toml, read_toml
 from firstping.errors import UsageError
+from firstping.storage.references import is_reference
 from firstping.words import nearest, some
 
 FORMAT = 1
@@ -148,6 +150,8 @@ def _from_folder(folder: Path, value: Any, parameter: click.Parameter) -> Any:
     kind = parameter.metavar or parameter.human_readable_name
     if kind not in ("SOURCE", "FILE", "OUT") or folder == Path() or "://" in value or value.startswith("~"):
         return value
+    if kind == "SOURCE" and is_reference(value):
+        return value
     joined = os.path.join(folder, value)  # noqa: PTH118 - a Path would drop a closing slash
-    like_path = value.startswith(".") or any(suffix in value.lower() for suffix in (".tar.gz", ".tgz"))
+    like_path = value.startswith(".") or re.search(r"\.(tar\.gz|tgz|tar|zip)([/\\]|$)", value.lower())
     return joined if kind != "SOURCE" or like_path or os.path.lexists(joined) else value

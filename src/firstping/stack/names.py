@@ -9,6 +9,7 @@ import msgspec
 
 from firstping.errors import misuse
 from firstping.paths import local_path
+from firstping.storage.references import is_reference, parse_reference
 
 VARIANT = "AllTraffic"
 
@@ -27,7 +28,9 @@ _GENERIC_WORDS = frozenset(
 
 
 def endpoint_name(given: str | None, source: str) -> str:
-    """Return the name that was given, if SageMaker takes it, or else the last telling part of the source's path."""
+    """Return the name that was given, if SageMaker takes it, or else a job's or group's, or a path's telling part."""
+    if given is None and is_reference(source):
+        return parse_reference(source).name.lower()
     if given is None:
         parts = _parts(source)
         return _as_name(next((part for part in reversed(parts) if not is_generic(part)), parts[-1]))

@@ -1,4 +1,4 @@
-"""Reads a .tar.gz. Gzip has no ranges, so it is unpacked into the cache, once."""
+"""Reads a .tar.gz, .tar or .zip. Compressed data has no ranges, so an archive is unpacked into the cache, once."""
 
 import shutil
 from contextlib import suppress
@@ -20,7 +20,7 @@ _CONTENTS = "contents.json"
 
 
 def is_archive(name: str) -> bool:
-    return name.lower().endswith((".tar.gz", ".tgz"))
+    return name.lower().endswith((".tar.gz", ".tgz", ".tar", ".zip"))
 
 
 def read_archive(packed: File, progress: Progress) -> Source:
@@ -32,7 +32,9 @@ def read_archive(packed: File, progress: Progress) -> Source:
             name: LocalFile(folder / blob.name, blob.sha256, f"{packed.location}/{name}", _address(packed, name))
             for name, blob in sorted(contents.files.items())
         }
-    archive = Archive(packed.location, packed.size, contents.symlinks, contents.hard_links, contents.left_out)
+    archive = Archive(
+        packed.location, packed.size, contents.symlinks, contents.hard_links, contents.left_out, contents.format
+    )
     return Source(packed.location, files, archive=archive)
 
 

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from hashlib import sha256
+from typing import Literal
 
 from isal.isal_zlib import crc32
 from msgspec import Struct
 
 from firstping.errors import FirstpingError, refusal
+from firstping.findings import Finding
 from firstping.parallel import NETWORK_THREADS, in_order
 from firstping.words import MIB
 
@@ -35,6 +37,7 @@ class InArchive(Struct, frozen=True, tag=True):
 
 
 Address = InS3 | OnHub | InArchive
+ArchiveFormat = Literal["tar.gz", "tar", "zip"]
 
 
 class File(ABC):
@@ -107,7 +110,7 @@ class MemoryFile(File):
 
 @dataclass(frozen=True)
 class Archive:
-    """What a source's files do not show of the .tar.gz that they came from. Names start at the archive's top."""
+    """What a source's files do not show of the archive that they came from. Names start at the archive's top."""
 
     uri: str
     size_bytes: int
@@ -116,6 +119,30 @@ class Archive:
     hard_links: Mapping[str, str]
     left_out: Mapping[str, int]
     """The size in bytes of each member that was not unpacked, though SageMaker would unpack it."""
+    format: ArchiveFormat = "tar.gz"
+    """By its content, whatever its name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Producer:
+    """The training job or model package that a source's files come from."""
+
+    name: str
+    """As a SOURCE, with a package's version."""
+    arn: str
+    location: str
+    """The S3 URI of its output."""
+    is_packed: bool
+    findings: tuple[Finding, ...] = ()
+
+    # Only a training job has the rest.
+    checkpoints: str = ""
+    hyperparameters: Mapping[str, str] = field(default_factory=dict, repr=False)
+    role: str | None = None
+    subnets: tuple[str, ...] = ()
+    security_groups: tuple[str, ...] = ()
+    network_isolation: bool = False
+    kms_key: str | None = None
 
 
 @dataclass(frozen=True)
@@ -130,10 +157,18 @@ class Source:
     """The URIs of the keys ending in a slash that the S3 console makes. They fail a deployment of the prefix."""
     hyperparameters: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Those of the training job that wrote the files. A value may hold a token, so none is printed or stored."""
+    producer: Producer | None = None
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """What is doubtful about the source, whatever its files hold."""
+        return self.producer.findings if self.producer else ()
 
     @property
     def pinned(self) -> str:
         """A SOURCE that names these very files."""
+        if self.producer:
+            return self.producer.arn + self.uri.removeprefix(self.producer.name)
         return f"{self.uri}@{self.revision}" if self.revision else self.uri
 
     def locate(self, name: str) -> str:
@@ -144,5 +179,6 @@ class Source:
         prefix = f"{folder}/"
         files = {name.removeprefix(prefix): f for name, f in self.files.items() if name.startswith(prefix)}
         uri = self.locate(folder)
-        folder_objects = tuple(each for each in self.folder_objects if each.startswith(f"{uri}/"))
+        stored = uri.replace(self.producer.name, self.producer.location.rstrip("/"), 1) if self.producer else uri
+        folder_objects = tuple(each for each in self.folder_objects if each.startswith(f"{stored}/"))
         return replace(self, uri=uri, files=files, folder_objects=folder_objects)

@@ -12,10 +12,16 @@ from firstping.progress import Progress
 from firstping.storage.archive import is_archive, read_archive
 from firstping.storage.files import File, Source
 from firstping.storage.folder import LocalFile, read_folder
+from firstping.storage.produced import find_producer, read_produced
+from firstping.storage.references import is_reference, parse_reference
 from firstping.storage.s3 import S3Uri, find_object, is_s3, read_prefix
 from firstping.words import nearest, some
 
 _HUB_ID = re.compile(r"(?:https://huggingface\.co/)?(?P<repo>(?:\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<revision>\S+))?")
+_KINDS = (
+    "name the folder that save_pretrained wrote, an archive, a Hub id such as org/name, an s3:// URI, "
+    "training-job:NAME or model-package:GROUP"
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,9 @@ class Access:
 
 def open_source(given: str, access: Access, *, bare_hub_id: bool = False) -> Source:
     """A name with no slash is taken for a folder, unless `bare_hub_id`: old adapters name a base as `gpt2`."""
+    if is_reference(given):
+        wanted = parse_reference(given)
+        return _within(read_produced(_online(access, given), wanted, access.progress), wanted.folder, "output")
     if is_s3(given):
         return _open_s3(S3Uri.parse(given), access)
     path = local_path(given)
@@ -40,7 +49,7 @@ def open_source(given: str, access: Access, *, bare_hub_id: bool = False) -> Sou
                 return _open_archive(LocalFile(packed), "/".join(path.relative_to(packed).parts), access)
         if path.is_file():
             fix = f"name the folder that holds the model's files, such as {shlex.quote(str(path.parent))}"
-            raise refusal("source-missing", f"{given} is a file, not a folder or a .tar.gz", fix=fix)
+            raise refusal("source-missing", f"{given} is a file, not a folder, a .tar.gz, a .tar or a .zip", fix=fix)
     match = None if is_archive(given) else _HUB_ID.fullmatch(given)
     if match and ("/" in match["repo"] or bare_hub_id):
         from firstping.storage.hub import read_hub
@@ -51,20 +60,30 @@ def open_source(given: str, access: Access, *, bare_hub_id: bool = False) -> Sou
     raise refusal(
         "source-missing",
         f"there is no {'archive' if is_archive(given) else 'folder'} {given}",
-        fix=f"did you mean {path.parent / guess}?"
-        if guess
-        else "name the folder that save_pretrained wrote, a .tar.gz, a Hub id such as org/name, or an s3:// URI",
+        fix=f"did you mean {path.parent / guess}?" if guess else _KINDS,
     )
 
 
-def _open_s3(uri: S3Uri, access: Access) -> Source:
+def pin(given: str, access: Access) -> str:
+    """Return a SOURCE that names the same model later: a model package's group becomes today's version of it."""
+    if not is_reference(given):
+        return given
+    wanted = parse_reference(given)
+    return f"{find_producer(_online(access, given), wanted).name}/{wanted.folder}".rstrip("/")
+
+
+def _online(access: Access, uri: object) -> Aws:
     if access.offline:
         raise refusal("offline", f"{uri} cannot be read without calling AWS", fix="drop --offline")
-    parts = uri.key.split("/")
+    return access.aws
+
+
+def _open_s3(uri: S3Uri, access: Access) -> Source:
+    aws, parts = _online(access, uri), uri.key.split("/")
     for depth, part in enumerate(parts, 1):
-        if is_archive(part) and (packed := find_object(access.aws, S3Uri(uri.bucket, "/".join(parts[:depth])))):
+        if is_archive(part) and (packed := find_object(aws, S3Uri(uri.bucket, "/".join(parts[:depth])))):
             return _open_archive(packed, "/".join(filter(None, parts[depth:])), access)
-    source = read_prefix(access.aws, uri)
+    source = read_prefix(aws, uri)
     if not source.files:
         fix = f"check the URI; `aws s3 ls s3://{uri.bucket}/ --recursive` lists what is there"
         message = f"there is no archive {uri}" if is_archive(uri.key) else f"there is nothing under {source.uri}"
@@ -74,10 +93,13 @@ def _open_s3(uri: S3Uri, access: Access) -> Source:
 
 def _open_archive(packed: File, folder: str, access: Access) -> Source:
     """`model.tar.gz/checkpoint-500` names a folder in an archive, just as findings spell it."""
-    whole = read_archive(packed, access.progress)
+    return _within(read_archive(packed, access.progress), folder, "archive")
+
+
+def _within(whole: Source, folder: str, noun: str) -> Source:
     source = whole.below(folder) if folder else whole
     if folder and not source.files:
         folders = sorted({str(PurePosixPath(name).parent) for name in whole.files if "/" in name})
-        fix = f"name one of {some(folders, 6)}" if folders else "name the archive alone"
-        raise refusal("source-missing", f"the archive has no folder {folder}", fix=fix, location=whole.uri)
+        fix = f"name one of {some(folders, 6)}" if folders else f"name the {noun} alone"
+        raise refusal("source-missing", f"the {noun} has no folder {folder}", fix=fix, location=whole.uri)
     return source

@@ -24,9 +24,14 @@ DAMAGE = (
 _MOST_GLOBAL_FIELDS = 100  # tarfile copies them all into every member
 
 
-def members(inflated: IO[bytes], on_read: Callable[[int], None]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    """Each member, with its content if it is a file. `on_read` is told how many bytes have been inflated in all."""
-    stream = _Forwards(inflated, on_read)
+def members(
+    inflated: IO[bytes], on_read: Callable[[int], None], *, needs_end_marker: bool = False
+) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    """Each member, with its content if it is a file. `on_read` is told how many bytes have been inflated in all.
+
+    Without gzip's checksum, only the end marker shows that a tar was not cut off between two members.
+    """
+    stream = _Forwards(inflated, on_read, needs_end_marker)
     with tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8", errors="replace") as tar:
         while member := tar.next():
             if member.size < 0 or len(tar.pax_headers) > _MOST_GLOBAL_FIELDS:
@@ -44,8 +49,9 @@ def members(inflated: IO[bytes], on_read: Callable[[int], None]) -> Iterator[tup
 class _Forwards:
     """The file that tarfile reads."""
 
-    def __init__(self, inflated: IO[bytes], on_read: Callable[[int], None]) -> None:
+    def __init__(self, inflated: IO[bytes], on_read: Callable[[int], None], needs_end_marker: bool) -> None:
         self._inflated, self._on_read, self._position = inflated, on_read, 0
+        self._needs_end_marker = needs_end_marker
         self.header_bytes: int | None = 0
         """Read so far of the next member's headers. None within a member's content."""
 
@@ -57,7 +63,10 @@ class _Forwards:
             if self.header_bytes > MOST_MEMBER_HEADER_BYTES:
                 claim = f"a header claims to be {size(self.header_bytes)} long"
                 raise tarfile.ReadError(f"{claim}; the limit is {size(MOST_MEMBER_HEADER_BYTES)}")
-        return self.inflate(count)
+        chunk = self.inflate(count)
+        if self._needs_end_marker and len(chunk) < count:
+            raise EOFError
+        return chunk
 
     def seek(self, position: int) -> None:
         if position < self._position:

@@ -1,4 +1,4 @@
-"""Unpacks a .tar.gz that nobody vouches for. Files are stored by number, so no name in it ever becomes a path."""
+"""Unpacks an archive that nobody vouches for. Files are stored by number, so no name in it ever becomes a path."""
 
 import re
 import tarfile
@@ -14,12 +14,13 @@ from msgspec import Struct
 
 from firstping.errors import FirstpingError, refusal
 from firstping.parallel import NETWORK_THREADS, in_order
-from firstping.storage.files import File
+from firstping.storage.files import ArchiveFormat, File
 from firstping.storage.member_paths import MOST_PATH_CHARS, EndlessLink, inside, resolved, starting_with
 from firstping.storage.output import Advance
 from firstping.storage.staging import require_room
 from firstping.storage.streams import as_stream
 from firstping.storage.tar_stream import DAMAGE, READ_BYTES, members
+from firstping.storage.zip_members import ZIP_DAMAGE, Unsupported, zip_members
 from firstping.words import MIB, size
 
 MOST_EXPANSION = 100  # weights expand about 1.3 times, and text 10
@@ -36,6 +37,7 @@ _LEFT_OUT = re.compile(
     re.VERBOSE,
 )
 _RANGE_BYTES = 8 * MIB
+_TAR_MAGIC_OFFSET = 257
 _REPACK = "pack it again from the model's folder, following links: `tar czhf model.tar.gz -C FOLDER .`"
 
 
@@ -50,43 +52,69 @@ class Contents(Struct, frozen=True):
     symlinks: dict[str, str] = {}
     hard_links: dict[str, str] = {}
     left_out: dict[str, int] = {}
+    format: ArchiveFormat = "tar.gz"
 
 
 def unpack(packed: File, folder: Path, advance: Advance) -> Contents:
-    if packed.read(0, 2) != b"\x1f\x8b":
-        message = f"the file is not gzip: its {size(packed.size)} start with {packed.read(0, 24)!r}"
-        raise refusal("archive-invalid", message, fix=_REPACK, location=packed.location)
-    with closing(_ranges(packed, advance)) as ranges:
-        inflated = igzip.IGzipFile(fileobj=as_stream(ranges))  # type: ignore[no-untyped-call]
-        return _Unpacker(packed, cast(IO[bytes], inflated), folder).run()
+    return _Unpacker(packed, folder).run(advance)
 
 
-def _ranges(packed: File, advance: Advance) -> Generator[bytes, None, None]:
-    jobs = (partial(packed.read, offset, _RANGE_BYTES) for offset in range(0, packed.size, _RANGE_BYTES))
+def _format_of(packed: File) -> ArchiveFormat:
+    """Go by the content, since `tar czf model.tar` is common. A file called .tar.gz must be gzip."""
+    start, name = packed.read(0, tarfile.BLOCKSIZE), packed.location.lower()
+    if start.startswith(b"\x1f\x8b"):
+        return "tar.gz"
+    expected = "a zip" if name.endswith(".zip") else "a tar" if name.endswith(".tar") else "gzip"
+    if expected != "gzip" and start.startswith(b"ustar", _TAR_MAGIC_OFFSET):
+        return "tar"
+    if expected != "gzip" and start.startswith(b"PK"):
+        return "zip"
+    message = f"the file is not {expected}: its {size(packed.size)} start with {start[:24]!r}"
+    raise refusal("archive-invalid", message, fix=_REPACK, location=packed.location)
+
+
+def _ranges(packed: File, advance: Advance, start: int = 0) -> Generator[bytes, None, None]:
+    jobs = (partial(packed.read, offset, _RANGE_BYTES) for offset in range(start, packed.size, _RANGE_BYTES))
     for chunk in in_order(jobs, NETWORK_THREADS if packed.remote else 1):
         advance(len(chunk))
         yield chunk
 
 
 class _Unpacker:
-    def __init__(self, packed: File, inflated: IO[bytes], folder: Path) -> None:
-        self._packed, self._inflated, self._folder = packed, inflated, folder
+    def __init__(self, packed: File, folder: Path) -> None:
+        self._packed, self._folder = packed, folder
         self._most_bytes = max(HARMLESS_BYTES, MOST_EXPANSION * packed.size)
-        self._contents, self._folders = Contents(), {""}
+        self._contents, self._folders = Contents(format=_format_of(packed)), {""}
         self._claimed_bytes = 0
         self._name = ""
 
-    def run(self) -> Contents:
+    def run(self, advance: Advance) -> Contents:
         try:
-            for number, (member, content) in enumerate(members(self._inflated, self._limit)):
-                self._take(member, content, number)
-        except DAMAGE as error:
+            with closing(self._members(advance)) as found:
+                for number, (member, content) in enumerate(found):
+                    self._take(member, content, number)
+        except Unsupported as error:
+            self._name = ""
+            raise self._invalid(str(error), "unpack it yourself and name the folder") from None
+        except (*DAMAGE, *ZIP_DAMAGE) as error:
             fault = "is cut off" if isinstance(error, EOFError) else f"is damaged ({error})"
-            place = f"in or after {self._name}" if self._name else "before its first member"
+            start = "before the end of its directory" if self._contents.format == "zip" else "before its first member"
+            place = f"in or after {self._name}" if self._name else start
             fix = "download or copy it again; if that is no better, pack it again"
             raise self._invalid(f"the archive {fault} {place}", fix) from None
         self._follow_symlinks()
         return self._contents
+
+    def _members(self, advance: Advance) -> Generator[tuple[tarfile.TarInfo, IO[bytes] | None], None, None]:
+        if self._contents.format == "zip":
+            yield from zip_members(partial(_ranges, self._packed, advance), self._packed.size)
+            return
+        with closing(_ranges(self._packed, advance)) as ranges:
+            if self._contents.format == "tar":
+                yield from members(as_stream(ranges), self._limit, needs_end_marker=True)
+            else:
+                inflated = igzip.IGzipFile(fileobj=as_stream(ranges))  # type: ignore[no-untyped-call]
+                yield from members(cast(IO[bytes], inflated), self._limit)
 
     def _take(self, member: tarfile.TarInfo, content: IO[bytes] | None, number: int) -> None:
         self._name, contents = member.name, self._contents

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from firstping.api.deploying.keeping import OF_THE_BASE, base_id, template_id
-from firstping.api.deploying.naming import source_id
+from firstping.api.deploying.naming import origin_of, source_id
 from firstping.api.deploying.ordering import Order
 from firstping.api.plan import plan_for
 from firstping.api.recipes import with_scheme
@@ -116,7 +116,7 @@ def _draft(order: Order, wishes: Wishes, market: Market, aws: Aws) -> Draft:
         endpoint=found.name if found else order.name,
         chat=bool(artifact.model.chat_template),
         source=inputs.own.source.uri,
-        source_id=source_id(inputs.own.source.uri),
+        source_id=source_id(origin_of(inputs.own.source)),
         usd_per_hour=plan.usd_per_hour,
         scaling=setup.scaling,
         expiring=was_expiring if order.expires is None else bool(order.expires),

@@ -8,19 +8,30 @@ from firstping.errors import refusal
 from firstping.hosting.releases.live import Live, look
 from firstping.stack.names import digest, endpoint_name, full_path, is_generic, last_part_name
 from firstping.stack.tags import Label, source_as_tag
+from firstping.storage.files import Source
+from firstping.storage.references import is_reference, parse_reference
+
+
+def origin_of(source: Source) -> str:
+    """Return where a source lies, in one spelling for a job or a package, however the user named it."""
+    return source.producer.arn if source.producer else source.uri
 
 
 def source_id(uri: str) -> str:
+    """Return a hash of a source's origin. Every version in a model package group is the same source."""
+    if is_reference(uri):
+        return digest(str(parse_reference(uri)._replace(version=None)).lower())
     return digest(full_path(uri).rstrip("/"))
 
 
 def find_endpoint(aws: Aws, given: str | None, source: str, uri: str) -> tuple[str, Live | None]:
-    """Return the endpoint's name, and the endpoint if it exists. `uri` is where in `source` the model lies."""
+    """Return the endpoint's name, and the endpoint if it exists. `uri` is the origin of the model in `source`."""
     name = endpoint_name(given, source)
     found = look(aws, name)
     if given is not None or (found and _serves(found, uri)):
         return name, found
-    for earlier in sorted({last_part_name(each) for each in (source, full_path(source), uri)} - {name}):
+    paths = () if is_reference(source) else (source, full_path(source), uri)
+    for earlier in sorted(set(map(last_part_name, paths)) - {name}):
         live = look(aws, earlier)
         if live and _serves(live, uri):
             return live.name, live

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from firstping.api.deploying.examples import boto3_example
 from firstping.api.deploying.first_answer import first_prompt
+from firstping.api.deploying.inheriting import inherit
 from firstping.api.deploying.keeping import blame, keep
-from firstping.api.deploying.naming import find_endpoint, source_id
+from firstping.api.deploying.naming import find_endpoint, origin_of, source_id
 from firstping.api.deploying.ordering import Request, order_for, unpacked
 from firstping.api.deploying.proposing import Intent, propose, require_consent
 from firstping.api.deploying.proving import NOTHING_TO_MATCH, with_fingerprint, worth_saying
@@ -56,8 +57,9 @@ def deploy_sagemaker(request: Request, access: Access) -> Endpoint:
 
 def _intent(request: Request, access: Access) -> Intent:
     aws, inputs = access.aws, request.inputs
-    name, found = find_endpoint(aws, request.name, request.source, inputs.own.source.uri)
+    name, found = find_endpoint(aws, request.name, request.source, origin_of(inputs.own.source))
     current = _current_settings(request, name, found, aws)
+    request = inherit(request, current, aws, is_new=not (found and _is_updated(found)))
     keeping = keep(request.settings, request.dropped, current, inputs, create_role=request.create_role)
 
     def plan_with(settings: Settings) -> None:
@@ -69,17 +71,23 @@ def _intent(request: Request, access: Access) -> Intent:
         if not intent.proposal.ok:
             raise FirstpingError(*intent.proposal.findings)
     except FirstpingError as error:
-        raise blame(error, keeping, name, plan_with) from error.__cause__
+        explanations = [each for each in request.findings if each not in error.findings]
+        raise with_leftovers(blame(error, keeping, name, plan_with), *explanations) from error.__cause__
     return intent
 
 
+def _is_updated(found: Live) -> bool:
+    """Whether the endpoint is updated in place. One that is going, or that never served, is made again."""
+    return found.status != "Deleting" and (found.status != "Failed" or found.settled)
+
+
 def _current_settings(request: Request, name: str, found: Live | None, aws: Aws) -> CurrentSettings:
-    if found and found.status != "Deleting" and (found.status != "Failed" or found.settled):
+    if found and _is_updated(found):
         return read_settings(aws, found)
     # The endpoint has expired, is going or never served. Its successor is no less private, unless asked to be.
     if left := privacy_left_by(aws, name):
         label, settings = left
-        if request.name or label.source_id == source_id(request.inputs.own.source.uri):
+        if request.name or label.source_id == source_id(origin_of(request.inputs.own.source)):
             return settings
     return CurrentSettings()
 

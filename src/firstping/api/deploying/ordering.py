@@ -10,6 +10,7 @@ from firstping.api.arguments import checked, require_16_bits, setup_from, wishes
 from firstping.api.deploying.keeping import Keeping
 from firstping.aws import Aws
 from firstping.building.inputs import Inputs
+from firstping.findings import Finding
 from firstping.hosting.account.identity import Account, resolve
 from firstping.hosting.releases.live import Live
 from firstping.planning.wishes import Wishes
@@ -39,6 +40,8 @@ class Request:
     take_over: bool
     create_role: bool
     yes: bool
+    findings: tuple[Finding, ...] = ()
+    """About the settings that come from the source's training job."""
 
 
 @dataclass(frozen=True, kw_only=True)

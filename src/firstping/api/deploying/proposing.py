@@ -113,7 +113,7 @@ def propose(order: Order, access: Access) -> Intent:
         expires_in=spelled(order.expires) if order.expires else None,
         kept_expiry=_expiry(aws, live) if order.expires is None else None,
         remote_build=job.summary if job else None,
-        findings=ranked([*findings, *built.findings]),
+        findings=ranked([*findings, *built.findings, *order.findings]),
         skipped=(*(each for each in drafted.plan.skipped if each.why != NOT_ASKED), *checked.skipped, *built.skipped),
     )
     return Intent(order=order, draft=drafted, proposal=proposal, live=live, under_way=under_way, job=job)

@@ -43,6 +43,7 @@ def _faults_of_the_uri(spec: Spec) -> Iterator[Finding]:
         yield CAUSE.error(f"{uri} is a prefix, and is given where SageMaker expects one .tar.gz", fix=fix, at=at)
     elif spec.model_data_kind == "prefix" and is_archive(uri):
         fix = "give it as ModelDataUrl, or with S3DataType S3Object and CompressionType Gzip"
+        fix = f"pack it again as a .tar.gz, and {fix}" if uri.lower().endswith((".tar", ".zip")) else fix
         yield CAUSE.error(f"{uri} is an archive, and is given as files that need no unpacking", fix=fix, at=at)
     elif spec.model_data_kind == "prefix" and not uri.endswith("/"):
         yield CAUSE.error(f"the prefix {uri} does not end in a slash", fix=f"write {uri}/", at=at)

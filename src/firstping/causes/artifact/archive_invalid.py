@@ -8,9 +8,9 @@ CAUSE = Cause(
     slug="archive-invalid",
     summary="SageMaker cannot unpack the archive, or cannot copy the prefix.",
     explanation="""
-        An archive must be one whole gzip tar without symbolic links. A folder in the Hugging Face cache holds
-        nothing but links, so packing it gives a tiny archive with no weights. Whether SageMaker accepts hard links
-        is unverified.
+        An archive must be one whole gzip tar without symbolic links; a .zip or a plain .tar will not do. A folder in
+        the Hugging Face cache holds nothing but links, so packing it gives a tiny archive with no weights. Whether
+        SageMaker accepts hard links is unverified.
 
         Under an uncompressed prefix every key becomes a path. The empty "folder" objects that the S3 console makes
         fail the deployment, as does a key that is both a file and a folder, or that has an empty, `.` or `..`
@@ -29,6 +29,10 @@ def the_archive_unpacks(deployment: Deployment) -> Findings:
         yield from failures
     elif not (archive := deployment.artifact.archive):
         return
+    elif archive.format != "tar.gz":
+        message = f"the archive is a {archive.format} file, and SageMaker unpacks only a gzip-compressed tar"
+        fix = "unpack it, and pack the model's folder with `tar czhf model.tar.gz -C FOLDER .`"
+        yield CAUSE.error(message, fix=fix, at=archive.uri, repairable=True)
     elif links := archive.symlinks:
         message = f"the archive holds {plural(len(links), 'symbolic link')}, which SageMaker refuses: {some(links)}"
         fix = "pack it again with `tar -h`, which stores the files that they point to"
