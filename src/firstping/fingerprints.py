@@ -13,6 +13,7 @@ from msgspec import Struct
 from firstping.checkpoint.scrubbing import require_no_key
 from firstping.checkpoint.text import read_text
 from firstping.errors import FirstpingError, on_disk, refusal
+from firstping.findings import Finding
 from firstping.paths import local_path
 from firstping.shown import Shown
 from firstping.storage.files import File
@@ -24,6 +25,13 @@ FILE_NAME = "firstping-fingerprint.json"
 
 _MOST_BYTES = 16 * MIB
 _AGAIN = "record it again, with firstping.fingerprint(model, tokenizer) or `firstping fingerprint`"
+
+NOT_PROVED = Finding(
+    "verify-limits",
+    "note",
+    "the fingerprint was recorded after firstping converted the trainer's layout, so that conversion is not proved",
+    "compare a few of the endpoint's answers with those of the tool that trained the model",
+)
 
 
 class Probe(Struct, frozen=True, kw_only=True):
@@ -93,6 +101,8 @@ class Fingerprint(Shown, frozen=True, kw_only=True):
     adapter_hash: str | None = None
     merged_in_4bit: bool = False
     """The model that was scored may itself have lost the fine-tune."""
+    converted: bool = False
+    """The files were scored after the same conversion from a trainer's layout as a build makes."""
     probes: tuple[Probe, ...]
     tokenized: Sample
     chat: Chat | None = None

@@ -18,7 +18,6 @@ def warnings(source, output, **options):
     ("change", "warning"),
     [
         (lambda tensors: {name: t for name, t in tensors.items() if "v_proj" not in name}, "v_proj was trained"),
-        (lambda tensors: {name: t * ("lora_A" in name) for name, t in tensors.items()}, "changes nothing"),
     ],
 )
 def test_an_adapter_that_lost_its_training(fine_tune, tmp_path, change, warning):

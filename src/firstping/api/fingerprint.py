@@ -14,7 +14,7 @@ from firstping.building.inputs import open_own, with_base
 from firstping.checkpoint.text import read_text
 from firstping.errors import misuse, on_disk, refusal
 from firstping.findings import Finding
-from firstping.fingerprints import Fingerprint
+from firstping.fingerprints import NOT_PROVED, Fingerprint
 from firstping.progress import Progress
 from firstping.results import Recorded
 from firstping.storage.files import MemoryFile
@@ -104,6 +104,8 @@ def summary(recorded: Fingerprint, path: Path) -> Recorded:
             "they are stored in the fingerprint, and in any artifact that is built with it"
         )
         findings.append(Finding("verify-limits", "note", message))
+    if recorded.converted:
+        findings.append(NOT_PROVED)
     if recorded.merged_in_4bit:
         message = "these files were merged in 4-bit and may have lost the fine-tune, so they can never give a match"
         findings.append(Finding("fine-tune-lost", "warning", message, "record the adapter instead"))

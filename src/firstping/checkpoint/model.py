@@ -1,5 +1,6 @@
 """What a source holds, read from headers and small files alone."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -18,6 +19,12 @@ class Adapter:
     tensors: Mapping[str, Tensor]
     file: File
     """Where the tensors lie."""
+    format: Literal["PEFT", "mlx-lm", "Unsloth"] = "PEFT"
+    """What `config` and `tensors` were converted from. Unless it is PEFT, no container reads the files rightly."""
+
+    @property
+    def config_location(self) -> str:
+        return re.sub(r"adapter(?:_model|s)\.\w+$", "adapter_config.json", self.file.location)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import TypeVar
 
+from firstping.checkpoint import mlx
 from firstping.checkpoint.chat import inline_templates
 from firstping.checkpoint.model import Adapter, Checkpoint, Json
 from firstping.checkpoint.slips import broken_links, misnamed, mistyped, renaming
 from firstping.checkpoint.text import read_json, read_text
+from firstping.checkpoint.unconverted import unconverted
 from firstping.checkpoint.weights import read_files, read_weights
 from firstping.errors import FirstpingError, refusal
 from firstping.findings import Finding
@@ -19,7 +21,8 @@ from firstping.words import some
 T = TypeVar("T")
 
 _CONFIGS = ("config.json", "adapter_config.json")
-_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", mlx.WEIGHTS)
+VERL_ADAPTER = "lora_adapter"
 
 
 def read_checkpoint(source: Source) -> Checkpoint:
@@ -61,6 +64,9 @@ def read_checkpoint(source: Source) -> Checkpoint:
         held = read_files(source, adapter_files, {})
         defects += held.defects
         adapter = Adapter(attempt("adapter_config.json", read_json, nothing), held.tensors, source.files[held.files[0]])
+        if adapter_files == [mlx.WEIGHTS] and "adapter_config.json" in source.files:
+            stored = adapter
+            adapter = attempt(mlx.WEIGHTS, lambda _: mlx.from_mlx(stored), stored)
     return Checkpoint(
         source=source,
         config=config,
@@ -80,7 +86,7 @@ def find_checkpoint(source: Source) -> Checkpoint:
     """The checkpoint at the top of the source or, if there is none, the only one below it."""
     folders = model_folders(source)
     if not folders or "" in folders:
-        return read_checkpoint(source)
+        return _as_its_trainer_meant(read_checkpoint(source))
     # What lies above a Trainer's checkpoint-N folders is the final model.
     outermost = [folder for folder in folders if not any(folder.startswith(f"{other}/") for other in folders)]
     finals = [folder for folder in outermost if not PurePosixPath(folder).name.startswith("checkpoint-")]
@@ -91,8 +97,41 @@ def find_checkpoint(source: Source) -> Checkpoint:
             fix=f"name the one to use, such as {shlex.quote(source.locate(candidates[-1]))}",
             location=source.uri,
         )
-    inner = read_checkpoint(source.below(candidates[0]))
-    return replace(inner, steps=(f"found the model in the folder {candidates[0]}/",))
+    inner = _as_its_trainer_meant(read_checkpoint(source.below(candidates[0])))
+    return replace(inner, steps=(f"found the model in the folder {candidates[0]}/", *inner.steps))
+
+
+def _as_its_trainer_meant(top: Checkpoint) -> Checkpoint:
+    """Settle the two layouts in which a trainer leaves both full weights and an adapter."""
+    # torchtune 0.6.1 (training/checkpointing/_checkpointer.py) saves the merged model, and the adapter in two formats.
+    if top.tensors and top.adapter and "adapter_model.pt" in top.files:
+        return top.after("used the full weights, into which torchtune has merged the adapter beside them", adapter=None)
+    if below := unmerged_by_verl(top):
+        assert below.adapter
+        config = {**below.adapter.config, "base_model_name_or_path": top.source.uri, "revision": top.source.revision}
+        return top.after(
+            f"took {VERL_ADAPTER}/ as the fine-tune and the weights above it as its base, as verl's merger leaves them",
+            adapter=replace(below.adapter, config=config),
+            files={name: file for name, file in top.files.items() if not name.startswith(f"{VERL_ADAPTER}/")},
+        ).noting(*below.findings)
+    return top
+
+
+def unmerged_by_verl(top: Checkpoint) -> Checkpoint | None:
+    """Return the adapter that verl's merger leaves below the base, without merging it.
+
+    Unlike PEFT, it names no base in the config (verl 0.9.1, model_merger/base_model_merger.py).
+    """
+    if top.adapter or not top.tensors:
+        return None
+    below = read_checkpoint(top.source.below(VERL_ADAPTER))
+    return below if below.adapter and not below.adapter.config.get("base_model_name_or_path") else None
+
+
+def adapter_folders(source: Source) -> list[str]:
+    """Return the folders that hold an adapter, but for the checkpoint-N that a Trainer leaves beside its result."""
+    folders = (folder for folder in model_folders(source) if "checkpoint-" not in folder)
+    return [folder for folder in folders if f"{folder}/adapter_config.json".lstrip("/") in source.files]
 
 
 def model_folders(source: Source) -> list[str]:
@@ -118,6 +157,8 @@ def _absences(source: Source, has_weights: bool, has_adapter: bool) -> list[Find
         return absent("config-invalid", "config.json", "the weights have no config.json beside them")
     if has_weights or has_adapter:
         return []
+    if other_format := unconverted(source):
+        return [other_format]
     wanted = "adapter_model.safetensors" if "adapter_config.json" in source.files else "model.safetensors"
     held = f"it holds {some(source.files)}" if source.files else "it is empty"
     return absent("weights-missing", wanted, f"there are no weights here, such as {wanted}; {held}")

@@ -33,5 +33,10 @@ def computed(dtype: str, shape: tuple[int, ...], compute: Callable[[], Array]) -
     return tensor
 
 
+def transposed(matrix: Tensor) -> Tensor:
+    """Swap rows and columns. Each read takes in the whole matrix, as with `computed`."""
+    return computed(matrix.dtype, (matrix.columns, matrix.rows), lambda: matrix.read().T)
+
+
 def _moved(tiles: Tiles, by: int) -> Tiles:
     return ((slice(rows.start + by, rows.stop + by), tile) for rows, tile in tiles)

@@ -25,8 +25,8 @@ _ENTRY_POINTS = (
     "pytorch_model.bin.index.json",
 )
 INDEXES = tuple(name for name in _ENTRY_POINTS if name.endswith(".json"))
-_SHARD = re.compile(r"(?P<stem>(?!\._)[^/]+)-\d+-of-(?P<count>\d{1,5})\.(?P<suffix>safetensors|bin)")
-"""Not the `._` file that macOS leaves beside each, on a disk that keeps no attributes."""
+_SHARD = re.compile(r"(?P<stem>(?!\._|consolidated)[^/]+)-\d+-of-(?P<count>\d{1,5})\.(?P<suffix>safetensors|bin)")
+"""Not the `._` file that macOS leaves beside each, on a disk that keeps no attributes, nor Mistral's own format."""
 _AGAIN = "download, copy or save the model again"
 
 

@@ -13,18 +13,23 @@ from firstping.building.carrying import hash_of
 from firstping.building.inputs import Inputs
 from firstping.building.manifest import read_manifest
 from firstping.checkpoint.companions import template_files, tokenizer_files
-from firstping.checkpoint.model import Checkpoint
-from firstping.errors import on_disk
-from firstping.fingerprints import Base, Fingerprint
+from firstping.checkpoint.model import Adapter, Checkpoint
+from firstping.checkpoint.text import json_file
+from firstping.errors import on_disk, refusal
+from firstping.fingerprints import Base, Fingerprint, is_hashed
 from firstping.progress import Progress
 from firstping.recording.conversation import OwnProbe
+from firstping.recording.converted import aimed_at, readable_adapter, readable_model, save_tensors
 from firstping.recording.live import Model
 from firstping.recording.loading import explained, load_model, load_tokenizer, quickened, secluded, with_adapter
 from firstping.recording.record import record
 from firstping.storage.files import File
 from firstping.storage.folder import LocalFile
 from firstping.storage.output import MANIFEST
+from firstping.transforms.dequantize.mlx import mlx_codes
+from firstping.transforms.lora.merge import merge
 from firstping.transforms.recipe import Recipe
+from firstping.transforms.shipping import served_template
 from firstping.words import MIB
 
 _CONFIGS = ("config.json", "generation_config.json", "model.safetensors.index.json", "pytorch_model.bin.index.json")
@@ -32,37 +37,51 @@ _CONFIGS = ("config.json", "generation_config.json", "model.safetensors.index.js
 
 def record_files(inputs: Inputs, recipe: Recipe, probes: Sequence[OwnProbe], progress: Progress) -> Fingerprint:
     own, base = inputs.own, inputs.base
+    readable_base = readable_model(base) if base else None
+    adapter = readable_adapter(own.adapter, readable_base) if own.adapter and readable_base else None
+    readable_own = own if adapter else readable_model(own)
+    converted = adapter is not own.adapter or readable_own is not own or readable_base is not base
+    if adapter and readable_base and adapter.format == "mlx-lm" and not any(map(is_hashed, adapter.tensors)):
+        readable_own, adapter = merge(readable_base, adapter), None  # whole layers, which peft has no form for
     with (
         on_disk("the cache"),
         # Windows cannot delete weights that are still mapped.
         tempfile.TemporaryDirectory(dir=cache.writable_folder("scratch"), ignore_cleanup_errors=True) as name,
     ):
         scratch = Path(name).absolute()
-        own_folder = _laid_out(own, scratch / "own", progress, as_adapter=own.adapter is not None)
-        base_folder = _laid_out(base, scratch / "base", progress, as_adapter=False) if base else None
+        own_folder = _laid_out(own, None if adapter else readable_own, scratch / "own", progress)
+        base_folder = _laid_out(base, readable_base, scratch / "base", progress) if base else None
         # peft copies offloaded weights to their own path less its first slash, so below the working folder.
         with progress.waiting("Loading the model with transformers"), secluded(), chdir(scratch):
             tokenizer = load_tokenizer(own, own_folder, base_folder)
-            tokenizer.chat_template = recipe.chat_template or tokenizer.chat_template
-            base_model = (
-                load_model(base, base_folder, recipe.trained_on, scratch / "a") if base and base_folder else None
-            )
-            if own.adapter:
-                model, base_model = with_adapter(base_model, own, own.adapter, own_folder, scratch / "a"), None
+            tokenizer.chat_template = recipe.chat_template or served_template(own, base) or tokenizer.chat_template
+            base_model = None
+            if readable_base and base_folder:
+                trained_on = recipe.trained_on if readable_base is base else None  # or it is unpacked as trained
+                base_model = load_model(readable_base, base_folder, trained_on, scratch / "a")
+            if adapter:
+                adapter = _placed_adapter(own, adapter, base_model, own_folder, progress)
+                model, base_model = with_adapter(base_model, own, adapter, own_folder, scratch / "a"), None
             else:
-                model = load_model(own, own_folder, None, scratch / "b")
+                model = load_model(readable_own, own_folder, None, scratch / "b")
         with progress.waiting("Scoring the probes"), secluded(), chdir(scratch), explained(own):
             if base_model and (rows := _rows(model)) > _rows(base_model):  # the probes may hold the added tokens
                 base_model.resize_token_embeddings(rows, mean_resizing=False)
             recorded = record(quickened(model), tokenizer, probes, base_model and quickened(base_model))
+    if adapter and converted and recorded.adapter_hash not in (None, hash_of(adapter)):
+        message = "peft did not load all of the converted adapter, so its scores would not be the fine-tune's"
+        raise refusal(
+            "engine-failed", message, fix="build and deploy it without a fingerprint", location=own.source.uri
+        )
     # Files do not say how training loaded an unquantized base, so that stays open unless the user said.
     trained_on = recorded.base.trained_on if recorded.base and recipe.trained_on else None
     return structs.replace(
         recorded,
         origin="files",
+        converted=converted,
         base=Base(name=base.source.uri, revision=base.source.revision, trained_on=trained_on) if base else None,
         adapter_hash=hash_of(own.adapter) if own.adapter else None,
-        merged_in_4bit=recorded.merged_in_4bit or _built_from_4bit(own),
+        merged_in_4bit=recorded.merged_in_4bit or _built_from_4bit(own) or bool(mlx_codes(own) and not own.adapter),
     )
 
 
@@ -74,18 +93,39 @@ def _built_from_4bit(own: Checkpoint) -> bool:
     return MANIFEST in own.files and "fine-tune-lost" in read_manifest(own.files[MANIFEST]).warnings
 
 
-def _laid_out(checkpoint: Checkpoint, folder: Path, progress: Progress, *, as_adapter: bool) -> Path:
-    """Just the files that were read, so that transformers loads those and no others."""
-    held = checkpoint.source.files
+def _laid_out(stored: Checkpoint, weights: Checkpoint | None, folder: Path, progress: Progress) -> Path:
+    """Put just the files that were read in a folder, so that transformers loads those and no others.
+
+    `weights` is the model to put beside the tokenizer: `stored` itself, or a conversion of it, which is written out.
+    """
+    held = stored.source.files
     files = tokenizer_files(held) | template_files(held)
-    if as_adapter:
-        files |= {name: file for name, file in held.items() if name.startswith("adapter_")}
-    else:
-        files |= {name: held[name] for name in (*_CONFIGS, *checkpoint.weight_files) if name in held}
+    folder.mkdir()
+    if weights is stored:
+        files |= {name: held[name] for name in (*_CONFIGS, *stored.weight_files) if name in held}
+    elif weights:
+        files["config.json"] = json_file("config.json", weights.config)
+        save_tensors(weights.tensors, folder / "model.safetensors")
     for name, file in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).parent.mkdir(exist_ok=True)
         _place(file, folder / name, progress)
     return folder
+
+
+def _placed_adapter(own: Checkpoint, adapter: Adapter, base: Model, folder: Path, progress: Progress) -> Adapter:
+    """Put the adapter where peft will load it, and return it as it was put. Its own file is used where it can be."""
+    if adapter is own.adapter:
+        suffix = "safetensors" if adapter.file.location.endswith(".safetensors") else "bin"
+        _place(adapter.file, folder / f"adapter_model.{suffix}", progress)
+    else:
+        renamed = own.adapter and adapter.tensors.keys() != own.adapter.tensors.keys()
+        if renamed or adapter.format == "mlx-lm":
+            adapter = aimed_at(base, adapter)
+        save_tensors(adapter.tensors, folder / "adapter_model.safetensors")
+    # Under another task_type, peft would look for an encoder.
+    config = json_file("adapter_config.json", {**adapter.config, "task_type": "CAUSAL_LM"})
+    _place(config, folder / "adapter_config.json", progress)
+    return adapter
 
 
 def _place(file: File, path: Path, progress: Progress) -> None:

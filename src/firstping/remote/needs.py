@@ -34,7 +34,10 @@ def _needed(checkpoint: Checkpoint, *, with_weights: bool) -> Source:
         indexes = [name for name in held if name.endswith(".index.json") and "/" not in name]
         files |= {name: held[name] for name in (*indexes, *checkpoint.weight_files)}
     elif checkpoint.adapter:
-        files |= {name: file for name, file in held.items() if file is checkpoint.adapter.file}
+        # verl's lies in a folder below, and the workers read only the top.
+        folder, _, name = next(name for name in held if held[name] is checkpoint.adapter.file).rpartition("/")
+        config = held[f"{folder}/adapter_config.json".lstrip("/")]
+        files |= {name: checkpoint.adapter.file, "adapter_config.json": _without_secrets("adapter_config.json", config)}
     return replace(checkpoint.source, files=files)
 
 

@@ -28,8 +28,7 @@ def with_serving_files(model: Checkpoint, own: Checkpoint, base: Checkpoint | No
     """`own` is the source as it was read. Tokenizer files are copied, since saving them anew can change ids."""
     tokenizer = own if has_vocabulary(own.files) else _lender(model, own, base)
     fallback = base or own
-    # Some vision-language models keep their only template with the processor, which training seldom saves.
-    templated = own if own.chat_template else fallback if "chat_template.json" in fallback.files else tokenizer
+    templated = _templated(own, base)
     own_choices = {key: value for key, value in own.tokenizer_config.items() if key in _CHOSEN_IN_TRAINING}
     files = {
         **license_files(fallback.files),
@@ -54,6 +53,20 @@ def with_serving_files(model: Checkpoint, own: Checkpoint, base: Checkpoint | No
     read = {"config.json", "generation_config.json", "adapter_config.json", FILE_NAME, *INDEXES}
     left_out = {"".join(name.partition("/")[:2]) for name in own.files.keys() - files.keys() - read}
     return model.after(f"left out what serving does not need: {some(sorted(left_out), 5)}") if left_out else model
+
+
+def served_template(own: Checkpoint, base: Checkpoint | None) -> str | None:
+    """Return the default chat template of a build that is given none."""
+    return _templated(own, base).chat_template
+
+
+def _templated(own: Checkpoint, base: Checkpoint | None) -> Checkpoint:
+    """Return the one whose chat templates ship. A full model that saved its tokenizer speaks for itself."""
+    if own.chat_template or not base or not base.chat_template:
+        return own if has_vocabulary(own.files) or own.chat_template else base or own
+    # Some vision-language models keep their only template with the processor, which training seldom saves.
+    borrows = own.adapter or not has_vocabulary(own.files) or "chat_template.json" in base.files
+    return base if borrows else own
 
 
 def _require_no_keys(model: Checkpoint, templated: Checkpoint) -> None:

@@ -32,7 +32,7 @@ def with_head(model: Checkpoint, *, thorough: bool) -> Checkpoint:
             return model.after(step, tensors={embedding: tensors[head], **tensors})
         return model
     if head:
-        one_matrix = says_tied(model.config) and _equal(tensors[embedding], tensors[head], thorough)
+        one_matrix = says_tied(model.config) and same_values(tensors[embedding], tensors[head], thorough)
         return replace(model, tensors={**tensors, head: tensors[embedding]}) if one_matrix else model
     if any(_could_be_head(name, tensor, tensors[embedding]) for name, tensor in tensors.items() if name != embedding):
         return model
@@ -53,7 +53,7 @@ def settle_tie(model: Checkpoint, *, thorough: bool, store_head: bool = False) -
     if embedding is None or head is None:
         return model
     was_tied = says_tied(model.config)
-    tied = was_tied and _equal(model.tensors[embedding], model.tensors[head], thorough)
+    tied = was_tied and same_values(model.tensors[embedding], model.tensors[head], thorough)
     config = with_text_setting({**model.config, "tie_word_embeddings": tied}, "tie_word_embeddings", tied)
     if tied and store_head:
         return model.after("stored a copy of the tied head, which this image cannot restore", config=config)
@@ -102,7 +102,7 @@ def _embedding_beside(model: Checkpoint) -> str | None:
     return None
 
 
-def _equal(first: Tensor, second: Tensor, thorough: bool) -> bool:
+def same_values(first: Tensor, second: Tensor, thorough: bool) -> bool:
     """A build compares every row. A plan, which downloads no weights, compares the first and the last."""
     if first.shape != second.shape:
         return False

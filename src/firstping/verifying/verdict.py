@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from firstping.findings import Finding, ranked
-from firstping.fingerprints import Fingerprint
+from firstping.fingerprints import NOT_PROVED, Fingerprint
 from firstping.results import Figures, Verified
 from firstping.stack.tags import Verdict
 from firstping.verifying.examine import Aspect, Examination
@@ -143,6 +143,8 @@ def _limits(found: Examination, fingerprint: Fingerprint, verdict: Verdict) -> I
     if verdict == "match" and fingerprint.origin == "files":
         message = "the fingerprint was made afterwards from files, so this proves only that those files are served"
         yield Finding("verify-limits", "note", message, f"to prove that they are what was trained, {RECORD_ONE}")
+    if verdict == "match" and fingerprint.converted:
+        yield NOT_PROVED
     if verdict == "match" and not fingerprint.has_base:
         near = "that gives these answers" if found.answers else "within rounding of the fine-tune"
         message = f"the fingerprint has no scores of the base, so a base {near} would match too"

@@ -51,6 +51,8 @@ def _severity(deployment: Deployment) -> Severity:
     serving, release = deployment.serving, deployment.release
     if serving.handler:
         return "warning"
+    if deployment.checkpoint.adapter and deployment.checkpoint.adapter.format != "PEFT":
+        return "error"
     if serving.loader == "tgi":  # it merges into the model's folder, and an artifact is read-only
         return error_if(deployment.files.artifact)
     # The toolkit reads the task from config.json unless it is told.

@@ -2,8 +2,9 @@
 
 from firstping.causes.cause import Cause, Findings
 from firstping.checkpoint.packing import FOUR_BIT, packed_weights
-from firstping.checkpoint.read import model_folders
+from firstping.checkpoint.read import VERL_ADAPTER, adapter_folders, read_checkpoint, unmerged_by_verl
 from firstping.deployment import Deployment
+from firstping.transforms.lora.unsloth import grouping_of
 from firstping.words import some
 
 CAUSE = Cause(
@@ -16,7 +17,8 @@ CAUSE = Cause(
         (inferred). The files do not record whether a merge took place, so beforehand this is only a warning.
 
         The base also answers when an adapter lies beside it and the container is not told to apply it, or when a
-        request does not name the live adapter.
+        request does not name the live adapter. A build that would equal its base is refused: an adapter whose
+        lora_alpha is 0, or one that was saved before training changed it.
     """,
     remedy="Build again from the adapter and its base, and let `firstping verify` compare the endpoint with both.",
     sources=("run with peft 0.22.0 and bitsandbytes 0.50.2", "DJL Serving 0.36.0, serving/docs/adapters.md"),
@@ -43,12 +45,26 @@ def a_shipped_adapter_is_applied(deployment: Deployment) -> Findings:
         yield CAUSE.note(message, fix="name it in each request, or merge it with `firstping build`")
     if not artifact or serving.handler or serving.loader not in ("vllm", "tgi") or not deployment.checkpoint.tensors:
         return
-    for folder in model_folders(artifact):
-        name = f"{folder}/adapter_config.json".lstrip("/")
-        # A Trainer leaves its checkpoint-N folders beside the merged model.
-        if name in artifact.files and "checkpoint-" not in folder and folder not in serving.adapter_folders.values():
+    for folder in adapter_folders(artifact):
+        if folder in serving.adapter_folders.values():
+            continue
+        at = artifact.locate(f"{folder}/adapter_config.json".lstrip("/"))
+        if folder == VERL_ADAPTER and unmerged_by_verl(deployment.checkpoint):
+            message = "verl's merger leaves the base at the top, and the container does not apply this adapter"
+            yield CAUSE.error(message, fix="merge the two with `firstping build`", at=at, repairable=True)
+        else:
             yield CAUSE.warning(
                 "the container does not apply this adapter; unless the full weights already hold it, the base answers",
                 fix="merge it with `firstping build`, or leave it out if that has been done",
-                at=artifact.locate(name),
+                at=at,
             )
+
+
+@CAUSE.rule
+def a_live_adapter_is_in_pefts_layout(deployment: Deployment) -> Findings:
+    for name, folder in deployment.serving.adapter_folders.items():
+        adapter = read_checkpoint(deployment.artifact.below(folder) if folder else deployment.artifact).adapter
+        if adapter and (adapter.format != "PEFT" or grouping_of(adapter, deployment.model.config).parameters):
+            tool = "Unsloth" if adapter.format == "PEFT" else adapter.format
+            message = f"the adapter {name} is in {tool}'s own layout, and the container reads only PEFT's"
+            yield CAUSE.error(message, fix="merge it with `firstping build`", at=adapter.config_location)

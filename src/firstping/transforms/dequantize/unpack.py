@@ -10,6 +10,8 @@ from firstping.findings import Finding
 from firstping.transforms.dequantize.bnb import from_bitsandbytes
 from firstping.transforms.dequantize.codes import place_of
 from firstping.transforms.dequantize.minifloats import from_fp8, from_mxfp4
+from firstping.transforms.dequantize.mlx import from_mlx_model, mlx_codes
+from firstping.transforms.dequantize.stored_experts import restack_gpt_oss
 from firstping.words import plural, some
 
 # These always store codes. Others, such as BitNet, may keep floats and quantize them on loading.
@@ -18,7 +20,16 @@ _DECODERS = {"fp8": from_fp8, "mxfp4": from_mxfp4}
 
 
 def unpack(model: Checkpoint, *, merging: bool) -> Checkpoint:
-    """bitsandbytes is a format for training, and is always unpacked. The others are, only for a merge."""
+    """Unpack the weights, and restore the published layout where a training tool stored its own.
+
+    bitsandbytes' and MLX's formats are always unpacked, since no image serves them. The others are, only for a merge.
+    """
+    if not merging and mlx_codes(model):
+        model = model.noting(_maybe_lost_in_mlx(model))
+    return restack_gpt_oss(_decoded(from_mlx_model(model), merging=merging))
+
+
+def _decoded(model: Checkpoint, *, merging: bool) -> Checkpoint:
     packed = packed_weights(model)
     if merging:
         _refuse_unmergeable(model, packed)
@@ -100,5 +111,16 @@ def _maybe_lost(model: Checkpoint) -> Finding:
         "the weights were saved in 4-bit; if an adapter was merged into them, most of the fine-tune may have been "
         "rounded away, and unpacking cannot bring it back",
         "build from the adapter instead, with --trained-on nf4 or fp4 if its base is stored in 16 bits",
+        model.source.uri,
+    )
+
+
+def _maybe_lost_in_mlx(model: Checkpoint) -> Finding:
+    return Finding(
+        "fine-tune-lost",
+        "warning",
+        "the weights are quantized for MLX; if an adapter was fused into them, much of the fine-tune may have been "
+        "rounded away, and unpacking cannot bring it back",
+        "build from the adapter's folder instead, or run `mlx_lm.fuse` again with --dequantize",
         model.source.uri,
     )

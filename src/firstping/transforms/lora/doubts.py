@@ -1,28 +1,41 @@
 """Signs that an adapter which merges cleanly is still not the one that was meant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.names import canonical
+from firstping.checkpoint.tensor import Tensor
+from firstping.errors import refusal
 from firstping.findings import Finding
 from firstping.transforms.lora.keys import Contents
 from firstping.transforms.lora.layers import pattern_key
+from firstping.transforms.lora.maths import values
 from firstping.transforms.lora.settings import Settings
+from firstping.transforms.tying import same_values
 from firstping.words import some
 
 _SAVE_AGAIN = "save the adapter again, with every parameter gathered"
 
 
-def doubts_about(contents: Contents, settings: Settings, base: Checkpoint, *, thorough: bool) -> Iterator[Finding]:
+def doubts_about(contents: Contents, settings: Settings, base: Checkpoint) -> Iterator[Finding]:
     yield from _ambiguous_alphas(contents, settings)
     if absent := _named_but_absent(contents, settings, base):
         message = f"the adapter's config says that {some(absent)} was trained, and its file has no tensor of that"
         yield Finding("fine-tune-lost", "warning", message, _SAVE_AGAIN, settings.location)
-    if thorough and _is_untrained(contents):
-        fix = "save it after training; PEFT starts every B at zero"
-        yield Finding(
-            "fine-tune-lost", "warning", "the adapter changes nothing: it is all zeros", fix, settings.location
-        )
+
+
+def require_a_change(contents: Contents, settings: Settings, replaced: Mapping[str, Tensor], base: Checkpoint) -> None:
+    """Refuse an adapter with which the build would be its base. `replaced` has the whole tensors that it sets."""
+    if any(_is_trained(module, parts, settings) for module, parts in contents.modules.items()):
+        return
+    if not all(same_values(tensor, base.tensors[name], thorough=True) for name, tensor in replaced.items()):
+        return
+    raise refusal(
+        "fine-tune-lost",
+        "the adapter changes nothing, so the build would be the base: each LoRA in it has a factor or alpha of zero",
+        fix="name a checkpoint that was saved after training, with every parameter gathered; every B starts at zero",
+        location=settings.location,
+    )
 
 
 def _named_but_absent(contents: Contents, settings: Settings, base: Checkpoint) -> list[str]:
@@ -35,15 +48,13 @@ def _named_but_absent(contents: Contents, settings: Settings, base: Checkpoint) 
     return sorted(name for name in absent if any(f".{name}." in f".{key}" for key in stored))
 
 
-def _is_untrained(contents: Contents) -> bool:
-    if (
-        contents.trained
-        or contents.tokens
-        or any(parts.keys() - {"lora_A", "lora_B"} for parts in contents.modules.values())
-    ):
-        return False
-    biases = any(name.endswith(".bias") for name in contents.saved)
-    return not biases and not any(parts["lora_B"].read().any() for parts in contents.modules.values())
+def _is_trained(module: str, parts: Mapping[str, Tensor], settings: Settings) -> bool:
+    """DoRA's magnitudes start as the base's norms, and do not move while B stays zero."""
+    factors = [tensor for role, tensor in parts.items() if role.endswith(("_A", "_B"))]
+    has_bias = "lora_B.bias" in parts and values(parts["lora_B.bias"]).any()
+    # Patterns for fused experts name a parameter, so only the factors tell there.
+    scaled = ".experts" in module or settings.scale(pattern_key(module, settings))
+    return bool(scaled and (has_bias or all(values(factor).any() for factor in factors)))
 
 
 def _ambiguous_alphas(contents: Contents, settings: Settings) -> list[Finding]:

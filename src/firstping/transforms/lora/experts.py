@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from firstping.checkpoint.model import Json
+from firstping.checkpoint import views
+from firstping.checkpoint.model import Checkpoint, Json
 from firstping.checkpoint.names import DiskNames
 from firstping.checkpoint.tensor import Array, Tensor
-from firstping.checkpoint.views import rows_of, stacked
+from firstping.checkpoint.views import computed, rows_of, stacked
 from firstping.findings import Finding
 from firstping.transforms.lora.layers import factors_of, misfit
 from firstping.transforms.lora.maths import plus_product, values
@@ -44,28 +45,57 @@ class _Fused:
         return {transposed for transposed in (False, True) if (product[::-1] if transposed else product) == self.shape}
 
 
-def is_fused(module: str, settings: Settings) -> bool:
-    return bool(_targeted(module.replace(".base_layer", ""), settings))
+def fused_wrappers(modules: Modules, settings: Settings) -> dict[str, str]:
+    """Return the parameter that each module on fused experts adapts, which the adapter's keys do not name."""
+    layers: dict[str, list[str]] = defaultdict(list)
+    for module in sorted(modules, key=len, reverse=True):  # the innermost wrapper first
+        layers[module.replace(".base_layer", "")].append(module)
+    found: dict[str, str] = {}
+    for layer, wrappers in layers.items():
+        if parameters := _targeted(layer, settings):
+            if len(parameters) != len(wrappers) or any(len(modules[wrapper]) > 2 for wrapper in wrappers):
+                message = f"the tensors of {layer} do not agree with target_parameters"
+                raise unmergeable(message, MERGE_IN_PEFT, settings.location)
+            found |= {wrapper: f"{layer}.{name}" for name, wrapper in zip(parameters, wrappers, strict=True)}
+    return found
+
+
+def regrouped(factor: Tensor, groups: int) -> Tensor:
+    """Interleave the columns of `groups` equal runs: the first of each run, then the second of each, and so on."""
+    return computed("F32", factor.shape, lambda: values(factor).reshape(factor.rows, groups, -1).swapaxes(1, 2))
+
+
+def turned_factors(modules: Modules, base: Checkpoint, settings: Settings) -> dict[str, tuple[Tensor, Tensor]]:
+    """Return A and B as today's PEFT reads them, for each module that PEFT up to 0.19.0 saved the other way round."""
+    model_type = str(base.config.get("model_type"))
+    if settings.peft_version > (0, 19, 0) or model_type.startswith("llama4"):
+        return {}
+    fused = _located(modules, base.tensors, settings)
+    if _layout(list(fused.values()), settings, base.config)[0] == (model_type in _TRANSPOSED_TYPES):
+        return {}
+    return {
+        wrapper: (
+            views.transposed(regrouped(one.b, one.b.columns // one.experts)),
+            regrouped(views.transposed(one.a), one.experts),
+        )
+        for wrapper, one in fused.items()
+    }
+
+
+def _located(modules: Modules, tensors: Mapping[str, Tensor], settings: Settings) -> dict[str, _Fused]:
+    names, fused = DiskNames(tensors), {}
+    for wrapper, name in fused_wrappers(modules, settings).items():
+        layer, _, parameter = name.rpartition(".")
+        a, b = factors_of(wrapper, modules[wrapper], settings, "lora_")
+        fused[wrapper] = _locate(layer, parameter, a, b, names, tensors, settings)
+    return fused
 
 
 def merge_experts(
     modules: Modules, tensors: Mapping[str, Tensor], settings: Settings, config: Json
 ) -> tuple[dict[str, Tensor], list[Finding]]:
     """The base's tensors that change, and any doubt about how."""
-    names = DiskNames(tensors)
-    layers: dict[str, list[str]] = defaultdict(list)
-    for module in sorted(modules, key=len, reverse=True):  # the innermost wrapper first
-        layers[module.replace(".base_layer", "")].append(module)
-    fused = []
-    for layer, wrappers in layers.items():
-        parameters = _targeted(layer, settings)
-        if len(parameters) != len(wrappers) or any(len(modules[wrapper]) > 2 for wrapper in wrappers):
-            message = f"the tensors of {layer} do not agree with target_parameters"
-            raise unmergeable(message, MERGE_IN_PEFT, settings.location)
-        for parameter, wrapper in zip(parameters, wrappers, strict=True):
-            a, b = factors_of(wrapper, modules[wrapper], settings, "lora_")
-            fused.append(_locate(layer, parameter, a, b, names, tensors, settings))
-
+    fused = list(_located(modules, tensors, settings).values())
     transposed, doubts = _layout(fused, settings, config)
     merged = (_merge(one, tensors, settings.scale(one.name), transposed) for one in fused)
     return {name: tensor for part in merged for name, tensor in part.items()}, doubts

@@ -7,8 +7,9 @@ from firstping.checkpoint.config import says_tied, text_config
 from firstping.checkpoint.model import Adapter, Checkpoint
 from firstping.checkpoint.names import DiskNames, embedding_name, head_name
 from firstping.checkpoint.tensor import FLOATS, Tensor
-from firstping.transforms.lora.doubts import doubts_about
-from firstping.transforms.lora.experts import is_fused, merge_experts
+from firstping.transforms.lora.converting import as_peft
+from firstping.transforms.lora.doubts import doubts_about, require_a_change
+from firstping.transforms.lora.experts import fused_wrappers, merge_experts
 from firstping.transforms.lora.keys import Contents, sort_keys
 from firstping.transforms.lora.layers import (
     merge_bias,
@@ -18,13 +19,23 @@ from firstping.transforms.lora.layers import (
     unscaled,
 )
 from firstping.transforms.lora.maths import guarded, with_rows
-from firstping.transforms.lora.settings import MERGE_IN_PEFT, WRONG_BASE, Settings, read_settings, unmergeable
+from firstping.transforms.lora.settings import (
+    MERGE_IN_PEFT,
+    WRONG_BASE,
+    Settings,
+    not_generating,
+    read_settings,
+    unmergeable,
+)
 from firstping.words import plural, some
 
 
 def merge(base: Checkpoint, adapter: Adapter, *, thorough: bool = False) -> Checkpoint:
     """A tied base must come with its head stored as the embedding itself, as `tying.with_head` leaves it."""
+    adapter, assumptions = as_peft(adapter, base)
     settings = read_settings(adapter)
+    if base.config.get("is_encoder_decoder") and settings.fields.task_type not in (None, "CAUSAL_LM"):
+        raise not_generating(settings.fields.task_type, settings.location)
     contents = sort_keys(adapter, settings)
     model = _Model.of(base, settings)
 
@@ -33,8 +44,9 @@ def merge(base: Checkpoint, adapter: Adapter, *, thorough: bool = False) -> Chec
     if contents.tokens and misses_embedding_scale(settings, base.config):
         raise unscaled("trainable tokens", settings)
     model.replace_rows(contents.tokens)
-    fused = {module: parts for module, parts in contents.modules.items() if is_fused(module, settings)}
-    experts, doubts = merge_experts(fused, model.tensors, settings, base.config)
+    replaced = {name: tensor for name, tensor in model.tensors.items() if tensor is not base.tensors[name]}
+    fused = fused_wrappers(contents.modules, settings)
+    experts, doubts = merge_experts(contents.modules, model.tensors, settings, base.config)
     model.tensors |= experts
     for module, parts in contents.modules.items():
         if module not in fused:
@@ -45,8 +57,12 @@ def merge(base: Checkpoint, adapter: Adapter, *, thorough: bool = False) -> Chec
                 model.tensors[name] = merge_bias(module, parts["lora_B.bias"], model.tensors[name], settings)
     if len(model.by_token) < 2 and says_tied(base.config):
         _refuse_unknown_tie(contents, base, settings)
+    if thorough:
+        require_a_change(contents, settings, replaced, base)
+    if adapter.format != "PEFT":
+        base = base.after(f"converted the adapter from {adapter.format}'s layout to PEFT's")
     merged = base.after(_in_words(contents, settings, base), tensors=model.tensors)
-    return merged.noting(*doubts, *doubts_about(contents, settings, base, thorough=thorough))
+    return merged.noting(*assumptions, *doubts, *doubts_about(contents, settings, base))
 
 
 @dataclass
@@ -147,4 +163,6 @@ def _in_words(contents: Contents, settings: Settings, base: Checkpoint) -> str:
         "trained token": max((rows.shape[0] for rows in contents.tokens.values()), default=0),
     }
     what = some(plural(count, noun) for noun, count in counts.items() if count)
+    if not contents.modules:
+        return f"put the adapter's {what} into {base.source.uri}"
     return f"merged the {kind} adapter (rank {settings.fields.r}, {what}) into {base.source.uri}"

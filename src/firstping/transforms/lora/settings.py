@@ -34,8 +34,12 @@ _WITHOUT_EFFECT = {
     "fan_in_fan_out",
     # Unsloth Studio's record of how the base was loaded.
     *("unsloth_training_method", "unsloth_load_in_4bit"),
+    # Unsloth's order of the experts' columns, which is made PEFT's before the merge.
+    *("lora_B_layout", "unsloth_fused_expert_lora"),
 }
 _INITS_THAT_KEEP_THE_BASE = {"true", "false", "gaussian", "eva", "orthogonal", "mica", "nora"}
+# The label only picks PEFT's wrapper, and training a decoder works under each of these.
+_GENERATING_TASKS = {"CAUSAL_LM", "SEQ_2_SEQ_LM", "QUESTION_ANS"}
 
 _Rank = Annotated[int, msgspec.Meta(gt=0)]
 
@@ -99,7 +103,7 @@ class Settings:
 
 
 def read_settings(adapter: Adapter) -> Settings:
-    location = re.sub(r"adapter_model\.\w+$", "adapter_config.json", adapter.file.location)
+    location = adapter.config_location
     given = {key: value for key, value in adapter.config.items() if value is not None}
     if str(given.get("peft_type", "LORA")).upper() != "LORA":
         fix = f"{MERGE_IN_PEFT}; prompt and prefix tuning cannot be merged at all"
@@ -125,10 +129,21 @@ def read_settings(adapter: Adapter) -> Settings:
             "or merge it in the process that trained it",
             location,
         )
-    if fields.task_type and fields.task_type.upper() != "CAUSAL_LM":
-        message = f"the adapter's task_type is {fields.task_type}, and firstping serves text generation"
-        raise unmergeable(message, "use an adapter that was trained as CAUSAL_LM", location)
+    if fields.task_type and fields.task_type.upper() not in _GENERATING_TASKS:
+        raise not_generating(fields.task_type, location)
+    if not fields.lora_alpha and not any(fields.alpha_pattern.values()):
+        raise refusal(
+            "fine-tune-lost",
+            "lora_alpha is 0, so the adapter changes nothing and the build would be the base",
+            fix="set it to the value from training; verl's merger writes 0 where it finds no lora_train_meta.json",
+            location=location,
+        )
     return Settings(fields, location)
+
+
+def not_generating(task_type: str, location: str) -> FirstpingError:
+    message = f"the adapter's task_type is {task_type}, and firstping serves decoders that generate text"
+    return unmergeable(message, "if it was trained on one, and only the label is wrong, set it to CAUSAL_LM", location)
 
 
 def unmergeable(message: str, fix: str, location: str) -> FirstpingError:
