@@ -19,12 +19,16 @@ from firstping.checkpoint.tokenizer import Tokenizer
 from firstping.checkpoint.weights import INDEXES
 from firstping.errors import refusal
 from firstping.fingerprints import FILE_NAME
+from firstping.storage.files import MemoryFile
+from firstping.transforms.chat_format import chat_format
 from firstping.words import some
 
 _CHOSEN_IN_TRAINING = ("bos_token", "eos_token", "pad_token", "chat_template")
 
 
-def with_serving_files(model: Checkpoint, own: Checkpoint, base: Checkpoint | None) -> Checkpoint:
+def with_serving_files(
+    model: Checkpoint, own: Checkpoint, base: Checkpoint | None, *, template_given: bool = False
+) -> Checkpoint:
     """`own` is the source as it was read. Tokenizer files are copied, since saving them anew can change ids."""
     tokenizer = own if has_vocabulary(own.files) else _lender(model, own, base)
     fallback = base or own
@@ -50,6 +54,8 @@ def with_serving_files(model: Checkpoint, own: Checkpoint, base: Checkpoint | No
         model = model.after(f"took the tokenizer from {tokenizer.source.uri}, since the fine-tune has none")
     elif templated is not own:
         model = model.after(f"took the chat template from {templated.source.uri}, since the fine-tune has none")
+    if not template_given:
+        model = _with_trained_template(model, own, base)
     read = {"config.json", "generation_config.json", "adapter_config.json", FILE_NAME, *INDEXES}
     left_out = {"".join(name.partition("/")[:2]) for name in own.files.keys() - files.keys() - read}
     return model.after(f"left out what serving does not need: {some(sorted(left_out), 5)}") if left_out else model
@@ -57,7 +63,26 @@ def with_serving_files(model: Checkpoint, own: Checkpoint, base: Checkpoint | No
 
 def served_template(own: Checkpoint, base: Checkpoint | None) -> str | None:
     """Return the default chat template of a build that is given none."""
-    return _templated(own, base).chat_template
+    saved = _templated(own, base).chat_template
+    tokenizer = Tokenizer(own if has_vocabulary(own.files) else base or own)
+    adopted = chat_format(own, base, saved, tokenizer).adopted
+    return adopted.jinja if adopted else saved
+
+
+def _with_trained_template(model: Checkpoint, own: Checkpoint, base: Checkpoint | None) -> Checkpoint:
+    adopted, doubts = chat_format(own, base, model.chat_template, Tokenizer(model))
+    if not (adopted and adopted.jinja):
+        return model.noting(*doubts)
+    location = own.source.locate(adopted.file)
+    require_no_key(adopted.jinja, location)
+    # The saved templates go too, since one for tools would bring the other format back.
+    files = {name: file for name, file in model.files.items() if name not in template_files(model.files)}
+    return model.after(
+        f"used the chat template that training did, {adopted.name} in {adopted.file}",
+        chat_template=adopted.jinja,
+        tokenizer_config={key: value for key, value in model.tokenizer_config.items() if key != "chat_template"},
+        files=files | {"chat_template.jinja": MemoryFile(location, adopted.jinja.encode())},
+    )
 
 
 def _templated(own: Checkpoint, base: Checkpoint | None) -> Checkpoint:
