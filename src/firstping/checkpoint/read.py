@@ -78,7 +78,7 @@ def read_checkpoint(source: Source) -> Checkpoint:
         weight_files=weights.files,
         files={name: file for name, file in source.files.items() if name not in (*weights.files, *adapter_files)},
         adapter=adapter,
-        findings=(*defects, *_absences(source, bool(weights.files), adapter is not None)),
+        findings=(*defects, *_absences(source, bool(weights.files), adapter is not None), *source.findings),
     )
 
 
@@ -90,7 +90,7 @@ def find_checkpoint(source: Source) -> Checkpoint:
     # What lies above a Trainer's checkpoint-N folders is the final model.
     outermost = [folder for folder in folders if not any(folder.startswith(f"{other}/") for other in folders)]
     finals = [folder for folder in outermost if not PurePosixPath(folder).name.startswith("checkpoint-")]
-    if len(candidates := finals or outermost) > 1:
+    if len(candidates := _managed_result(finals or outermost)) > 1:
         raise refusal(
             "archive-layout",
             f"there is no model at the top, and several lie below it: {some(candidates, 6)}",
@@ -113,7 +113,7 @@ def _as_its_trainer_meant(top: Checkpoint) -> Checkpoint:
             f"took {VERL_ADAPTER}/ as the fine-tune and the weights above it as its base, as verl's merger leaves them",
             adapter=replace(below.adapter, config=config),
             files={name: file for name, file in top.files.items() if not name.startswith(f"{VERL_ADAPTER}/")},
-        ).noting(*below.findings)
+        ).noting(*(each for each in below.findings if each not in top.findings))
     return top
 
 
@@ -132,6 +132,19 @@ def adapter_folders(source: Source) -> list[str]:
     """Return the folders that hold an adapter, but for the checkpoint-N that a Trainer leaves beside its result."""
     folders = (folder for folder in model_folders(source) if "checkpoint-" not in folder)
     return [folder for folder in folders if f"{folder}/adapter_config.json".lstrip("/") in source.files]
+
+
+def _managed_result(folders: list[str]) -> list[str]:
+    """Keep only the result of SageMaker's managed customization, among the folders that such a job left.
+
+    It saves the merged model as hf_merged and the adapter as hf (sagemaker-python-sdk 3.20). The first needs no base.
+    """
+    for result in ("hf_merged", "checkpoints/hf"):
+        for folder in (each for each in folders if f"/{each}".endswith(f"/{result}")):
+            beside = folder.removesuffix(PurePosixPath(folder).name)
+            if f"{beside}hf" in folders or beside.endswith("checkpoints/"):
+                folders = [each for each in folders if each == folder or not each.startswith(beside)]
+    return folders
 
 
 def model_folders(source: Source) -> list[str]:
