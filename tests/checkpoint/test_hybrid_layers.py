@@ -43,6 +43,11 @@ def test_a_hybrid_is_sound_as_published_and_as_saved_until_it_loses_a_tensor(mod
     assert faults(compared(saved, shapes)) == [name]
 
 
+def test_a_kind_of_layer_under_a_name_that_the_formulas_lack_is_not_damage():
+    config = {"model_type": "qwen4_text", **SIZES, "layer_types": ["linear_attention", "full_attention"] * 4}
+    assert faults(compared(config, shapes_of(config))) == []
+
+
 def test_a_layers_own_sizes_are_compared():
     published = {"model_type": "gemma4_text", **SIZES, **GEMMA}
     saved = json.loads(AutoConfig.for_model(**published).to_json_string())

@@ -144,7 +144,8 @@ def _uncovered_layers(plan: Blueprint, text: Json) -> list[str]:
     except Nonsense:
         return ["layer_types", "per_layer_config"]
     is_hybrid = kinds & RECURRENT and kinds - RECURRENT
-    return ["layer_types"] if is_hybrid and not plan.defaults.keys() & {"layer_types", "layers_block_type"} else []
+    tells_apart = any(repr(kind) in each.when for each in plan.tensors.values() for kind in kinds)
+    return ["layer_types"] if is_hybrid and not tells_apart else []
 
 
 def _settings_by_layer(plan: Blueprint, text: Json, depth: int) -> list[Json]:
