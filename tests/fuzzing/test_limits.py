@@ -13,7 +13,7 @@ from firstping.building.artifact import Artifact
 from firstping.building.inputs import open_inputs
 from firstping.checkpoint import allowance, bounded_json, jinja, safetensors, text, torch_pickle, unpickle, weights
 from firstping.errors import FirstpingError
-from firstping.storage import member_paths, record, tar_stream, unpacking
+from firstping.storage import member_paths, record, tar_stream, unpacking, zip_members
 from firstping.storage.sources import Access
 from firstping.transforms.recipe import Recipe
 from firstping.usercode import python, state
@@ -41,6 +41,7 @@ STATED = {
     "An archive, unpacked": [unpacking.MOST_EXPANSION, unpacking.HARMLESS_BYTES],
     "Members of an archive": [unpacking.MOST_MEMBERS],
     "A member's path and headers": [member_paths.MOST_PATH_CHARS, tar_stream.MOST_MEMBER_HEADER_BYTES],
+    "A zip's directory": [zip_members.MOST_DIRECTORY_BYTES],
 }
 
 

@@ -1,6 +1,7 @@
 """A .zip or a plain .tar as a source."""
 
 import gzip
+import pickle
 import random
 import shutil
 import stat
@@ -79,6 +80,13 @@ def test_a_page_that_was_downloaded_in_its_place_is_shown(tmp_path, name, make):
 def test_the_limit_on_members_holds(tmp_path, monkeypatch, name, make):
     monkeypatch.setattr(unpacking, "MOST_MEMBERS", 3)
     assert "over 3 members" in refusal_of(make(tmp_path / name, FILES)).message
+
+
+@either
+def test_the_trainers_arguments_are_kept_without_their_token(tmp_path, name, make):
+    arguments = pickle.dumps({"hub_token": "correct-horse-1", "optim": "paged_adamw_8bit"})
+    kept = read(make(tmp_path / name, {"run/training_args.bin": arguments}))["run/training_args.bin"]
+    assert (b"paged_adamw_8bit" in kept, b"correct-horse" in kept) == (True, False)
 
 
 def test_a_zip_bomb_is_refused(tmp_path, monkeypatch):

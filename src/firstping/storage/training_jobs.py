@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from firstping.aws import Aws, error_code, explained
 from firstping.errors import FirstpingError, refusal
+from firstping.secrets import HIDDEN
 from firstping.storage.archive import is_archive
 from firstping.storage.files import Producer
 from firstping.storage.model_packages import Description, describe_package, weights_of
@@ -100,7 +101,7 @@ def _failure_reason(job: Description) -> str:
     settings = (*job.get("HyperParameters", {}).values(), *job.get("Environment", {}).values())
     for value in sorted((each.strip('"') for each in settings), key=len, reverse=True):
         if len(value) >= _SHORTEST_SECRET_CHARS:
-            reason = reason.replace(value, "***")
+            reason = reason.replace(value, HIDDEN)
     return " ".join(reason.split()) or "SageMaker gives no reason"
 
 

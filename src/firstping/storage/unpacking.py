@@ -1,5 +1,6 @@
 """Unpacks an archive that nobody vouches for. Files are stored by number, so no name in it ever becomes a path."""
 
+import io
 import re
 import tarfile
 from collections.abc import Generator
@@ -14,6 +15,7 @@ from msgspec import Struct
 
 from firstping.errors import FirstpingError, refusal
 from firstping.parallel import NETWORK_THREADS, in_order
+from firstping.storage import training_args
 from firstping.storage.files import ArchiveFormat, File
 from firstping.storage.member_paths import MOST_PATH_CHARS, EndlessLink, inside, resolved, starting_with
 from firstping.storage.output import Advance
@@ -32,7 +34,7 @@ _LEFT_OUT = re.compile(
         (optimizer|scheduler|scaler|sampler|rng_state|random_states)[^/]*\.(pt|pth|bin|pkl)$  # Trainer, Accelerate
         | optimizer(_\d+)?/ | global_step\d+/[^/]*\.pt$ | [^/]*_(optim|model)_states\.pt$     # FSDP, DeepSpeed
         | \._[^/]*$ | __MACOSX/ | \.DS_Store$ | \.git/
-        | \.env(\.[^/]*)?$ | \.(netrc|git-credentials)$ | \.aws/ | training_args\.bin$        # these may hold a key
+        | \.env(\.[^/]*)?$ | \.(netrc|git-credentials)$ | \.aws/                              # these may hold a key
     )""",
     re.VERBOSE,
 )
@@ -144,6 +146,9 @@ class _Unpacker:
             raise self._invalid(f"the member {name} is a device or a pipe, not a file")
         elif _LEFT_OUT.search(name):
             contents.left_out[name] = member.size
+        elif name.rpartition("/")[2].lower() == training_args.NAME:  # evidence of QLoRA, which may hold a token
+            pickled = training_args.pickle_without_secrets(content.read(training_args.MOST_BYTES))
+            contents.files[name] = self._store(io.BytesIO(pickled), len(pickled), str(number))
         else:
             contents.files[name] = self._store(content, member.size, str(number))
 
