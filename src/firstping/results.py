@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from firstping.checkpoint.cost import Quantization
+from firstping.checkpoint.cost import Quantization, Rounding
 from firstping.checkpoint.scheme import Kind, Scheme
 from firstping.findings import Report
 from firstping.memory import Memory
@@ -140,6 +140,7 @@ class Built(Report, frozen=True, kw_only=True):
     output: str
     steps: tuple[str, ...]
     size_bytes: int
+    rounding: Rounding | None = None
     quantization: Quantization | None = None
 
 

@@ -101,6 +101,7 @@ def build(
         output=destination.uri,
         steps=(*artifact.model.steps, *replaced.steps),
         size_bytes=artifact.size_bytes,
+        rounding=artifact.rounding,
         quantization=artifact.quantization,
         findings=ranked([*artifact.findings, *advice, *report.findings]),
         skipped=report.skipped,

@@ -1,8 +1,11 @@
 """An artifact before it exists: every file's name and size is known, and no weight has been computed."""
 
 import hashlib
-from dataclasses import dataclass, replace
-from functools import cached_property
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from operator import attrgetter
 
 import msgspec
 from threadpoolctl import threadpool_limits
@@ -14,14 +17,14 @@ from firstping.building.manifest import Manifest, Origin, storable
 from firstping.building.outputs import Output
 from firstping.building.sampling import doubts_about, measure
 from firstping.building.shards import Shard, index_of, lay_out, shard_member, size_of
-from firstping.checkpoint.cost import Quantization
+from firstping.checkpoint.cost import Quantization, Rounding
 from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.text import json_file
 from firstping.containers.families import family_of
 from firstping.facts.images import Image
 from firstping.findings import Finding
 from firstping.fingerprints import FILE_NAME, Fingerprint
-from firstping.parallel import NETWORK_THREADS, cores
+from firstping.parallel import NETWORK_THREADS, cores, in_order
 from firstping.progress import Progress
 from firstping.storage.files import File, MemoryFile, Source
 from firstping.storage.output import Member
@@ -29,7 +32,11 @@ from firstping.storage.record import Entry
 from firstping.storage.replacing import Replacement
 from firstping.storage.s3 import is_s3
 from firstping.transforms.recipe import Recipe, Unrounded, transform_keeping_unrounded
+from firstping.transforms.rounding import Rounder, share_kept
 from firstping.version import __version__
+
+_MOST_SAMPLED = 256
+"""Tensors. A mixture of experts has tens of thousands."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Artifact:
     """The model as it will be built."""
     fingerprint: Fingerprint | None = None
     unrounded: Unrounded | None = None
+    rounders: Mapping[str, Rounder] = field(default_factory=dict)
 
     @classmethod
     def of(cls, inputs: Inputs, recipe: Recipe, image: Image | None = None, *, thorough: bool = True) -> "Artifact":
@@ -51,12 +59,12 @@ class Artifact:
         if image and image.release:
             stored = inputs.base if inputs.own.adapter and inputs.base else inputs.own
             recipe = msgspec.structs.replace(recipe, layout=family_of(image.release).layout(image.release, stored))
-        model, unrounded = transform_keeping_unrounded(inputs.own, inputs.base, recipe, thorough=thorough)
+        model, unrounded, rounders = transform_keeping_unrounded(inputs.own, inputs.base, recipe, thorough=thorough)
         model = model.noting(*doubts)
         if inputs.fingerprint is None:
-            return cls(inputs, recipe, model, None, unrounded)
+            return cls(inputs, recipe, model, None, unrounded, rounders)
         model = model.after(in_words(inputs.fingerprint)).noting(*contradictions(inputs.fingerprint, recipe, model))
-        return cls(inputs, recipe, model, inputs.fingerprint, unrounded)
+        return cls(inputs, recipe, model, inputs.fingerprint, unrounded, rounders)
 
     @cached_property
     def quantization(self) -> Quantization | None:
@@ -65,6 +73,16 @@ class Artifact:
             return None
         with threadpool_limits(1, "blas"):
             return measure(self.unrounded, self.recipe.quantize, NETWORK_THREADS if self.reads_remotely else cores())
+
+    @cached_property
+    def rounding(self) -> Rounding | None:
+        """How much of the adapter the 16-bit weights keep. This reads a sample of those not yet written."""
+        if self.inputs.own.adapter is None or self.unrounded:
+            return None
+        names = sorted(self.rounders, key=lambda name: zlib.crc32(name.encode(errors="replace")))[:_MOST_SAMPLED]
+        jobs = (partial(attrgetter("choice.sums"), self.rounders[name]) for name in names)
+        with threadpool_limits(1, "blas"):
+            return share_kept(in_order(jobs, NETWORK_THREADS if self.reads_remotely else cores()))
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -88,6 +106,7 @@ class Artifact:
             self.inputs.fingerprint,  # and not one that `deploy` makes, which says nothing new about the inputs
             [file.identity() for file in self._weight_inputs],
             {name: file.identity() for name, file in self._small_files.items()},
+            *(["stochastic rounding"] if own.adapter and self.rounders else []),  # 0.1 gave other bytes
         )
         return hashlib.sha256(msgspec.json.encode(described, order="sorted")).hexdigest()[:24]
 

@@ -9,6 +9,7 @@ from firstping.checkpoint.safetensors import header_for
 from firstping.checkpoint.tensor import DTYPES, Tensor, runs
 from firstping.parallel import NETWORK_THREADS, cores, in_order
 from firstping.storage.output import Member
+from firstping.transforms.finite import require_finite
 from firstping.words import MIB
 
 Shard = Mapping[str, Tensor]
@@ -61,7 +62,11 @@ def shard_member(name: str, shard: Shard, *, remote: bool, threads: int | None =
     def content() -> Iterator[bytes | memoryview]:
         _keep_freed_memory()
         yield header_for(shard)
-        jobs = (partial(_chunk, t, rows) for t in shard.values() for rows in runs(0, t.rows, t.row_bytes, chunk_bytes))
+        jobs = (
+            partial(_chunk, name, tensor, rows)
+            for name, tensor in shard.items()
+            for rows in runs(0, tensor.rows, tensor.row_bytes, chunk_bytes)
+        )
         yield from in_order(jobs, threads or usual_threads)
 
     return Member(name, size_of(shard), content, remote=remote)
@@ -73,5 +78,8 @@ def _keep_freed_memory() -> None:
     np.empty(16 * MIB, np.uint8)
 
 
-def _chunk(tensor: Tensor, rows: slice) -> memoryview:
-    return tensor.read(rows.start, rows.stop).reshape(-1).view(np.uint8).data
+def _chunk(name: str, tensor: Tensor, rows: slice) -> memoryview:
+    with np.errstate(invalid="ignore", over="ignore"):  # what these would warn of is refused by name
+        values = tensor.read(rows.start, rows.stop)
+    require_finite(name, values, tensor.dtype)
+    return values.reshape(-1).view(np.uint8).data

@@ -1,8 +1,16 @@
-"""What quantizing cost, as plain data."""
+"""What rounding and quantizing cost, as plain data."""
 
 from msgspec import Struct
 
 from firstping.checkpoint.scheme import Scheme
+
+
+class Rounding(Struct, frozen=True, kw_only=True):
+    """The share of an adapter's change that 16-bit weights keep, measured on a sample of rows."""
+
+    kept: float
+    kept_by_nearest: float
+    """What an ordinary merge would keep."""
 
 
 class LayerCost(Struct, frozen=True, omit_defaults=True):

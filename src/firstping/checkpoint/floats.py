@@ -29,6 +29,14 @@ def to_bfloat16(tile: Array) -> Array:
     return rounded.astype(np.uint16)
 
 
+def narrow(tile: Array, dtype: str, name: str) -> Array:
+    """Round a float32 tile of the tensor `name` to the nearest values of a 16-bit type."""
+    if dtype == "BF16":
+        return to_bfloat16(tile)
+    _refuse_overflow(tile, name)
+    return tile.astype(DTYPES[dtype].holder)
+
+
 def as_float32(tensor: Tensor) -> Tensor:
     def tiles(start: int, stop: int) -> Tiles:
         for rows, tile in tensor.tiles(start, stop):
@@ -43,11 +51,7 @@ def cast(tensor: Tensor, dtype: str, name: str) -> Tensor:
 
     def tiles(start: int, stop: int) -> Tiles:
         for rows, tile in wide.tiles(start, stop):
-            if dtype == "BF16":
-                yield rows, to_bfloat16(tile)
-            else:
-                _refuse_overflow(tile, name)
-                yield rows, tile.astype(DTYPES[dtype].holder)
+            yield rows, narrow(tile, dtype, name)
 
     if tensor.dtype == dtype:
         return tensor

@@ -83,6 +83,10 @@ def _closing(report: Report, width: int) -> Lines:
 def _built(built: Built, width: int) -> Lines:
     yield prose(f"Built {built.output} ({size(built.size_bytes)})", width, "bold")
     yield from _steps(built.steps, width)
+    if rounding := built.rounding:
+        kept, by_nearest = f"{rounding.kept:.0%}", f"{rounding.kept_by_nearest:.0%}"
+        otherwise = f", where rounding to nearest would keep {by_nearest}" if by_nearest != kept else ""
+        yield prose(f"The weights keep {kept} of the adapter's change{otherwise}.", width)
     if built.quantization:
         yield from cost_lines(built.quantization, width)
 

@@ -2,15 +2,18 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from firstping.checkpoint.config import quant_method
 from firstping.checkpoint.floats import cast
 from firstping.checkpoint.model import Checkpoint, Json
+from firstping.checkpoint.names import embedding_name, head_name
 from firstping.checkpoint.packing import packed_weights
 from firstping.checkpoint.tensor import DTYPE_CODES, DTYPES, FLOATS, Tensor
 from firstping.findings import Finding
+from firstping.transforms.rounding import Rounder
 
 DTypeChoice = Literal["auto", "bfloat16", "float16", "float32"]
 
@@ -40,14 +43,32 @@ def choose_dtype(stored: Checkpoint, choice: DTypeChoice) -> Chosen:
     return Chosen("F16" if main_dtype(stored) == "F16" else "BF16", asked_for=False)
 
 
-def cast_all(model: Checkpoint, chosen: Chosen, stored: Checkpoint) -> Checkpoint:
+def rounders_for(model: Checkpoint, untuned: Checkpoint, chosen: Chosen) -> dict[str, Rounder]:
+    """Return one for each tensor that is held more finely than it is stored, and may hold a fine-tune."""
+    if chosen.dtype == "F32" or _is_quantized(model):
+        return {}
+    embedding, head = embedding_name(model.tensors), head_name(model.tensors)
+    rounders = {}
+    for name, tensor in model.tensors.items():
+        base = untuned.tensors.get(name)
+        is_tuned = base is not None and base is not tensor and base.columns == tensor.columns
+        # A full fine-tune that was trained in float32 has its change in the bits that are dropped, too.
+        may_be_tuned = tensor.dtype == "F32" and tensor.span is not None
+        if _is_converted(name, tensor) and tensor.dtype != chosen.dtype and tensor.count and (is_tuned or may_be_tuned):
+            seed = embedding if name == head and embedding else name  # a tied head must come out as the embedding
+            rounders[name] = Rounder(name, tensor, base if is_tuned else None, chosen.dtype, seed=seed)
+    return rounders
+
+
+def cast_all(model: Checkpoint, chosen: Chosen, stored: Checkpoint, rounders: Mapping[str, Rounder]) -> Checkpoint:
     dtype, wanted = chosen.dtype, DTYPES[chosen.dtype].name
-    if quant_method(model.config) or packed_weights(model):  # the type of its scales belongs to the format
+    if _is_quantized(model):  # the type of its scales belongs to the format
         return model.noting(_not_honoured(wanted, model)) if chosen.asked_for else model
 
     def converted(name: str, tensor: Tensor) -> Tensor:
-        keep = tensor.dtype not in FLOATS or (tensor.dtype == "F32" and _NEEDS_FLOAT32.search(name))
-        return tensor if keep else cast(tensor, dtype, name)
+        if name in rounders:
+            return rounders[name].tensor
+        return cast(tensor, dtype, name) if _is_converted(name, tensor) else tensor
 
     tensors = {name: converted(name, tensor) for name, tensor in model.tensors.items()}
     result = replace(model, tensors=tensors, config=_stating(model.config, wanted))
@@ -56,6 +77,14 @@ def cast_all(model: Checkpoint, chosen: Chosen, stored: Checkpoint) -> Checkpoin
         others = "" if before == wanted else f", and converted the others from {before}"
         return result.after(f"stored the unpacked weights as {wanted}{others}")
     return result if before == wanted else result.after(f"converted {before} to {wanted}")
+
+
+def _is_quantized(model: Checkpoint) -> bool:
+    return bool(quant_method(model.config) or packed_weights(model))
+
+
+def _is_converted(name: str, tensor: Tensor) -> bool:
+    return tensor.dtype in FLOATS and not (tensor.dtype == "F32" and _NEEDS_FLOAT32.search(name))
 
 
 def _not_honoured(wanted: str, model: Checkpoint) -> Finding:

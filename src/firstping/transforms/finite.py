@@ -1,14 +1,18 @@
 """Keeps NaN and infinity out of a build."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
 
 from firstping.checkpoint.floats import widen
-from firstping.checkpoint.tensor import Array, Tensor, Tiles
+from firstping.checkpoint.tensor import FLOATS, Array, Tensor, Tiles
 from firstping.errors import FirstpingError, refusal
 
-_EXPONENT_BITS = {"BF16": 0x7F80, "F16": 0x7C00}
+_LARGEST = {"BF16": 0x7F7F, "F16": 0x7BFF, "F8_E4M3": 0x7E, "F8_E5M2": 0x7B}
+"""The bits of each type's largest finite value. All above, with either sign, are NaN or infinity."""
+_MAY_BE_INFINITE = re.compile(r"(?:^|[._])(?:min|max|limit|mask|masked_bias)$")
+"""Buffers that hold a bound or a mask, such as Gemma 4's `input_max` and GPT-J's `masked_bias`."""
 
 
 def finite(tensor: Tensor, refuse: Callable[[], FirstpingError]) -> Tensor:
@@ -23,12 +27,32 @@ def finite(tensor: Tensor, refuse: Callable[[], FirstpingError]) -> Tensor:
     return Tensor(tensor.dtype, tensor.shape, tiles)
 
 
+def require_finite(name: str, rows: Array, dtype: str) -> None:
+    """Refuse rows of a built tensor that hold NaN, or infinity where a weight is meant."""
+    if _is_finite(rows, dtype) or (_MAY_BE_INFINITE.search(name) and not np.isnan(widen(rows, dtype)).any()):
+        return
+    raise not_finite(name)
+
+
+def not_finite(name: str) -> FirstpingError:
+    fix = (
+        "if training diverged, use an earlier checkpoint, or train again in bfloat16 or at a lower learning rate; "
+        "if the tensor is the base's, download that again"
+    )
+    message = f"{name} holds NaN or infinity, which would spoil the model's answers"
+    return refusal("weights-corrupt", message, fix=fix, location=name)
+
+
 def diverged(message: str, location: str | None) -> FirstpingError:
     fix = "use an earlier checkpoint, or train again in bfloat16 or at a lower learning rate"
     return refusal("weights-corrupt", message, fix=fix, location=location)
 
 
 def _is_finite(tile: Array, dtype: str) -> bool:
-    if exponent := _EXPONENT_BITS.get(dtype):  # NaN and infinity alone fill it, so nothing need be widened
-        return bool((tile.view(np.uint16) & exponent).max() < exponent)
-    return bool(np.isfinite(widen(tile, dtype)).all())
+    if not tile.size or not (dtype in FLOATS or dtype in _LARGEST):
+        return True
+    if (largest := _LARGEST.get(dtype)) is None:
+        return bool(np.isfinite(tile.min()) and np.isfinite(tile.max()))
+    # The largest as signed is the largest positive value, and as unsigned the largest negative. Neither needs a copy.
+    signed, unsigned = (tile.view(f"<{kind}{tile.itemsize}") for kind in "iu")
+    return int(signed.max()) <= largest and int(unsigned.max()) <= largest + (1 << 8 * tile.itemsize - 1)

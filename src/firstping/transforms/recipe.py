@@ -12,12 +12,13 @@ from firstping.checkpoint.tensor import Tensor
 from firstping.containers.layout import Layout
 from firstping.transforms.dequantize.as_trained import TrainedOn, as_trained
 from firstping.transforms.dequantize.unpack import unpack
-from firstping.transforms.dtype import DTypeChoice, cast_all, choose_dtype
+from firstping.transforms.dtype import DTypeChoice, cast_all, choose_dtype, rounders_for
 from firstping.transforms.layout import apply_layout
 from firstping.transforms.lora.merge import merge
 from firstping.transforms.quantize.model import quantize, to_quantize
 from firstping.transforms.repair.files import repair_files
 from firstping.transforms.repair.tensors import repair_tensors
+from firstping.transforms.rounding import Rounder
 from firstping.transforms.shipping import with_serving_files
 from firstping.transforms.tying import settle_tie, settle_vocabulary, with_head
 from firstping.words import GIB
@@ -49,14 +50,21 @@ class Unrounded(NamedTuple):
     """Of the scales."""
 
 
+class Transformed(NamedTuple):
+    model: Checkpoint
+    unrounded: Unrounded | None
+    rounders: Mapping[str, Rounder]
+    """Of the tensors that are stored in 16 bits, and may hold a fine-tune in more."""
+
+
 def transform(own: Checkpoint, base: Checkpoint | None, recipe: Recipe, *, thorough: bool) -> Checkpoint:
     """The model that a build would write. Only a `thorough` run reads whole tensors, to compare them."""
-    return transform_keeping_unrounded(own, base, recipe, thorough=thorough)[0]
+    return transform_keeping_unrounded(own, base, recipe, thorough=thorough).model
 
 
 def transform_keeping_unrounded(
     own: Checkpoint, base: Checkpoint | None, recipe: Recipe, *, thorough: bool
-) -> tuple[Checkpoint, Unrounded | None]:
+) -> Transformed:
     stored = base if own.adapter and base else own
     findings = (*own.findings, *(stored.findings if stored is not own else ()))
     model = replace(stored, steps=own.steps, findings=findings, adapter=None)
@@ -69,12 +77,15 @@ def transform_keeping_unrounded(
     model = settle_vocabulary(model, start)
     model = exact = settle_tie(model, thorough=thorough, store_head=recipe.layout.stored_head)
     chosen = choose_dtype(stored, recipe.dtype)
-    model = cast_all(model, chosen, stored)
+    rounders = rounders_for(model, untuned, chosen)
+    model = cast_all(model, chosen, stored, rounders)
     model = with_serving_files(model, own, base)
     model = repair_files(model, chat_template=recipe.chat_template, stop=recipe.stop)
     if recipe.quantize is None:
-        return apply_layout(model, recipe.layout), None
+        return Transformed(apply_layout(model, recipe.layout), None, rounders)
     weights = {name: exact.tensors[name] for name in to_quantize(model, recipe.quantize)}
     bases = {name: untuned.tensors[name] for name in weights if untuned.tensors[name] is not weights[name]}
     model = quantize(model, weights, recipe.quantize, chosen.dtype)
-    return apply_layout(model, recipe.layout), Unrounded(weights, bases, chosen.dtype) if weights else None
+    unrounded = Unrounded(weights, bases, chosen.dtype) if weights else None
+    rounders = {name: each for name, each in rounders.items() if name not in weights}
+    return Transformed(apply_layout(model, recipe.layout), unrounded, rounders)

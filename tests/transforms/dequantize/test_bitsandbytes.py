@@ -142,6 +142,6 @@ def test_planning_reads_one_state_for_all_layers_and_a_build_checks_each(tmp_pat
 def test_auto_goes_by_the_tensors_that_are_not_packed(tmp_path, others, storage, wanted, step):
     tensors = packed(noise(256, 256), quant_storage=storage)[0] | {"model.norm.weight": noise(64).to(others)}
     stored = checkpoint(tmp_path, tensors)
-    model = cast_all(unpack(stored, merging=False), choose_dtype(stored, "auto"), stored)
+    model = cast_all(unpack(stored, merging=False), choose_dtype(stored, "auto"), stored, {})
     assert {tensor.dtype for tensor in model.tensors.values()} == {wanted}
     assert model.steps[-1] == f"stored the unpacked weights as {step}"

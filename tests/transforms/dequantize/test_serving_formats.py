@@ -110,8 +110,8 @@ def test_without_an_adapter_they_pass_untouched_and_a_dtype_gets_a_note(tmp_path
     stored = checkpoint(tmp_path, FORMATS[method], **({"quant_method": method} if stated else {}))
     assert [weight.format for weight in packed_weights(stored)] == [method]
     assert sibling_names(stored) == set(list(FORMATS[method])[1:])
-    assert cast_all(unpack(stored, merging=False), choose_dtype(stored, "auto"), stored) is stored
-    asked = cast_all(stored, choose_dtype(stored, "bfloat16"), stored)
+    assert cast_all(unpack(stored, merging=False), choose_dtype(stored, "auto"), stored, {}) is stored
+    asked = cast_all(stored, choose_dtype(stored, "bfloat16"), stored, {})
     assert asked.tensors == stored.tensors
     assert "--dtype bfloat16 was not applied" in asked.findings[-1].message
 

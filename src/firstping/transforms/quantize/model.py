@@ -1,18 +1,16 @@
 """Quantizes a whole model, or says why it cannot be."""
 
 from collections.abc import Mapping
-from functools import partial
 
 from firstping.checkpoint.config import quant_method, quantization_config
 from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.packing import FORMAT_NAMES, packed_weights
 from firstping.checkpoint.quantizable import kept, obstacle, quantizable
 from firstping.checkpoint.scheme import Scheme
-from firstping.checkpoint.tensor import FLOATS, Tensor
+from firstping.checkpoint.tensor import Tensor
 from firstping.errors import refusal
-from firstping.transforms.finite import finite
 from firstping.transforms.quantize.settings import describes, settings_for
-from firstping.transforms.quantize.stored import not_finite, stored_as
+from firstping.transforms.quantize.stored import stored_as
 from firstping.words import plural
 
 
@@ -45,7 +43,7 @@ def quantize(model: Checkpoint, weights: Mapping[str, Tensor], scheme: Scheme, d
         if name in weights:
             tensors |= stored_as(name, weights[name], scheme, dtype)
         else:
-            tensors[name] = finite(tensor, partial(not_finite, name)) if tensor.dtype in FLOATS else tensor
+            tensors[name] = tensor
     others = kept(model, scheme.spared)
     scales = f"in groups of {scheme.group_size}" if scheme.group_size else "with a scale per channel"
     return model.after(

@@ -9,8 +9,8 @@ from firstping.checkpoint.floats import as_float32
 from firstping.checkpoint.scheme import Scheme
 from firstping.checkpoint.tensor import DTYPES, Array, Tensor, Tiles
 from firstping.checkpoint.views import computed
-from firstping.errors import FirstpingError, refusal
-from firstping.transforms.finite import diverged
+from firstping.errors import refusal
+from firstping.transforms.finite import not_finite
 from firstping.transforms.quantize.rounding import Rounded, as_stored, rounded
 
 _BLOCK_VALUES = 1 << 20
@@ -40,10 +40,6 @@ def checked(name: str, tile: Array, scheme: Scheme, dtype: str) -> Rounded:
         raise not_finite(name)
     message = f"{name} holds {np.abs(tile).max():.3g}, whose scale {DTYPES[dtype].name} cannot hold"
     raise refusal("dtype-overflow", message, fix="build with --dtype bfloat16", location=name)
-
-
-def not_finite(name: str) -> FirstpingError:
-    return diverged(f"{name} holds NaN or infinity, which would spoil the model's answers, quantized or not", name)
 
 
 class _Blocks:
