@@ -72,7 +72,7 @@ def main():
     transformers.logging.disable_progress_bar()
     print("| Scale | To nearest: share, KL | firstping: share, KL | What `build` reports |\n|---|---|---|---|")
     shares = []
-    for scale in options.scale or (0.02, 0.1, 1, 4):
+    for scale in options.scale or (0.02, 0.1, 0.4, 1):
         with tempfile.TemporaryDirectory() as folder:
             *results, reported = study(options.adapter, scale, Path(folder))
         cells = " | ".join(f"{share:.1%}, {kl:.1e}" for share, kl in results)

@@ -22,8 +22,9 @@ _DROPPED_BITS = {"BF16": 16, "F16": 13}
 _PERIOD = 262_147
 """Of the random numbers. It is prime, so that they do not repeat down a column."""
 _SAMPLE_VALUES = 1 << 14
-_LOSS_OVER_NOISE = 1000
-"""How much more an error along the fine-tune moves the model's output than noise of the same size, in squares."""
+_LOSS_OVER_NOISE = 200
+"""How many times the KL divergence an error along the fine-tune causes, beside noise of the same size. The example
+adapter on SmolLM2 gives about 230, at scales of 0.02 and 0.1."""
 
 
 class Sums(NamedTuple):
