@@ -48,6 +48,15 @@ def test_a_kind_of_layer_under_a_name_that_the_formulas_lack_is_not_damage():
     assert faults(compared(config, shapes_of(config))) == []
 
 
+def test_a_multimodal_models_layers_are_judged_under_their_stored_names():
+    text = {"model_type": "gemma4_text", **SIZES, **GEMMA}
+    shapes = {name.replace("model.", "model.language_model."): shape for name, shape in shapes_of(text).items()}
+    config = {"model_type": "gemma4", "text_config": text}
+    assert faults(compared(config, shapes)) == []
+    del shapes["model.language_model.layers.3.mlp.up_proj.weight"]
+    assert faults(compared(config, shapes)) == ["model.layers.3.mlp.up_proj.weight"]
+
+
 def test_a_layers_own_sizes_are_compared():
     published = {"model_type": "gemma4_text", **SIZES, **GEMMA}
     saved = json.loads(AutoConfig.for_model(**published).to_json_string())

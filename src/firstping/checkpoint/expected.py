@@ -103,8 +103,9 @@ def _compared(model: Checkpoint) -> Comparison:
         result.missing.clear()
     else:
         dimensions = Dimensions.of(model.config)
-        seeming, certain = holes(rest, inventory, dimensions.layers if dimensions else ()), set(result.missing)
-        result.holes += (name for name in seeming if name not in certain)
+        seeming = holes(rest, inventory, dimensions.layers if dimensions else ())
+        certain = set(map(canonical, result.missing))
+        result.holes += (name for name in seeming if canonical(name) not in certain)
     if says_tied(model.config) and (head := head_name(inventory.ends)):
         embedding = embedding_name(dict.fromkeys(result.missing, inventory.ends[head]))
         result.stored_as_head += [embedding] if embedding else []
@@ -186,7 +187,8 @@ def _hold_against(plan: Blueprint, config: Json, result: Comparison) -> dict[str
         by_layer: Mapping[int | None, Json] = dict(enumerate(layers)) if "{i}" in template else {None: settings}
         if not _claim(template, plan, by_layer, places, result):
             result.unjudged = f"the config does not decide all of {template.replace('{i}', 'N').replace('{e}', 'N')}"
-            undecided[template] = result.inventory.parameters.get(found[template] or "", {})
+            if spelled := found[template]:
+                undecided[spelled] = result.inventory.parameters[spelled]
             continue
         for (layer, expert), parameter in places.items():
             if (layer or 0) >= depth:
