@@ -21,7 +21,8 @@ def working(label: str) -> Iterator["Progress"]:
     """Around all of a verb's work, imports included, so that no part of it is silent. Print to stdout only after."""
     from firstping.display.terminal import Terminal
 
-    terminal = Terminal()
+    call = click.get_current_context(silent=True)
+    terminal = Terminal(offers_choices=not (call and call.params.get("as_json")))
     with terminal.waiting(label):
         yield terminal
 

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from rich.console import RenderableType
@@ -21,7 +21,8 @@ _TICK_S = 0.1
 
 
 class Terminal(Progress):
-    def __init__(self) -> None:
+    def __init__(self, *, offers_choices: bool = True) -> None:
+        self._offers_choices = offers_choices
         self._screen = Screen(stderr=True)
         self._activities: list[Activity] = []
         self._showing, self._lock = ExitStack(), threading.Lock()
@@ -38,13 +39,25 @@ class Terminal(Progress):
         self._screen.show(report)
 
     def confirm(self, question: str) -> bool | None:
+        answer = self._ask(f"{question} [y/N]")
+        return None if answer is None else answer in ("y", "yes")
+
+    def choose(self, question: str, options: Sequence[str]) -> str | None:
+        if not (self._offers_choices and self._screen.console.is_terminal):
+            return None
+        answer = self._ask(f"{question} [{'/'.join(options)}]")
+        while answer and answer not in options:
+            answer = self._ask(f"Type one of {', '.join(options)}, or just Enter:")
+        return answer or None
+
+    def _ask(self, question: str) -> str | None:
         if not (sys.stdin and sys.stdin.isatty()):
             return None
         with self._paused():
-            prompt = prose(f"{question} [y/N]", self._screen.width - len(" yes"))
+            prompt = prose(question, self._screen.width - len(" yes"))
             self._screen.console.print(prompt, end=" ")  # input() would write it to stdout
             try:
-                return input().strip().lower() in ("y", "yes")
+                return input().strip().lower()
             except (EOFError, OSError):  # a terminal that has hung up gives EIO
                 return None
 

@@ -31,6 +31,8 @@ class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     dtype: DTypeChoice = "auto"
     trained_on: TrainedOn | None = None
+    unquantized: tuple[str, ...] | None = None
+    """The base's modules that training left in 16 bits, if they are not just the head."""
     chat_template: str | None = None
     """The template's text."""
     stop: tuple[str, ...] = ()
@@ -71,7 +73,9 @@ def transform_keeping_unrounded(
     model = repair_tensors(model, keep_early_falcon=recipe.layout.early_falcon)
     model = unpack(model, merging=own.adapter is not None)
     model = start = with_head(model, thorough=thorough)
-    model = untuned = as_trained(model, recipe.trained_on, stored=stored, adapter=own.adapter)
+    model = untuned = as_trained(
+        model, recipe.trained_on, stored=stored, adapter=own.adapter, unquantized=recipe.unquantized
+    )
     if own.adapter:
         model = merge(model, own.adapter, thorough=thorough)
     model = settle_vocabulary(model, start)
@@ -79,7 +83,7 @@ def transform_keeping_unrounded(
     chosen = choose_dtype(stored, recipe.dtype)
     rounders = rounders_for(model, untuned, chosen)
     model = cast_all(model, chosen, stored, rounders)
-    model = with_serving_files(model, own, base)
+    model = with_serving_files(model, own, base, template_given=recipe.chat_template is not None)
     model = repair_files(model, chat_template=recipe.chat_template, stop=recipe.stop)
     if recipe.quantize is None:
         return Transformed(apply_layout(model, recipe.layout), None, rounders)
