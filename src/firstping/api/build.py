@@ -21,6 +21,7 @@ from firstping.api.build_remote import build_in_job, require_prefix
 from firstping.api.recipes import builder, with_scheme
 from firstping.building.artifact import Artifact
 from firstping.building.inputs import open_inputs
+from firstping.building.trained_on import asked
 from firstping.building.outputs import open_output
 from firstping.checking.whole import require_whole
 from firstping.checkpoint.scheme import Kind
@@ -85,6 +86,7 @@ def build(
     access = access_for(region, profile, offline, progress)
     inputs = open_inputs(os.fspath(source), place(base), access, load_fingerprint(fingerprint) if fingerprint else None)
     destination = open_output(os.fspath(output), inputs, access, overwrite=overwrite or remote, kms_key=kms_key)
+    recipe = structs.replace(recipe, trained_on=asked(inputs, recipe.trained_on, access.progress, yes=yes))
     scheme, advice = scheme_for(builder(inputs, recipe), wishes)
     artifact = Artifact.of(inputs, with_scheme(recipe, scheme), parse_image(image) if image else None)
     require_whole(artifact.as_built())

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
+from msgspec import structs
+
 from firstping.api.arguments import (
     Place,
     access_for,
@@ -21,6 +23,7 @@ from firstping.api.deploying.ordering import Request, standing_alone, unpacked
 from firstping.api.endpoint import Endpoint
 from firstping.aws import Aws
 from firstping.building.inputs import open_inputs
+from firstping.building.trained_on import asked
 from firstping.checkpoint.scheme import Kind
 from firstping.errors import misuse
 from firstping.fingerprints import Fingerprint
@@ -139,6 +142,7 @@ def deploy(
     with access.progress.waiting(f"Reading {source}"):
         inputs = open_inputs(source, place(base), access, load_fingerprint(fingerprint) if fingerprint else None)
     if local:
+        recipe = structs.replace(recipe, trained_on=asked(inputs, recipe.trained_on, access.progress, yes=yes))
         server = Local(engine or "transformers", port, once, require_match)
         return deploy_local(inputs, recipe, wishes, prompt, server, access)
     request = Request(

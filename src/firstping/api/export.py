@@ -8,13 +8,14 @@ from firstping.api.arguments import Place, access_for, place, setup_from
 from firstping.api.plan import ASSUMED_REGION, plan
 from firstping.aws import Aws
 from firstping.checkpoint.scheme import Kind
+from firstping.display.audience import audience
 from firstping.errors import FirstpingError, misuse
 from firstping.exporting import cloudformation
 from firstping.exporting.portable import Format, command_line, portable_stack
 from firstping.exporting.script import mark_for, script
 from firstping.findings import Finding, ranked
 from firstping.hosting.account.identity import parse_bucket
-from firstping.progress import Progress
+from firstping.progress import Progress, Relay
 from firstping.results import Exported
 from firstping.stack.names import endpoint_name
 from firstping.storage.s3 import S3Uri
@@ -87,6 +88,7 @@ def export(
         "fingerprint": place(fingerprint),
         "stop": [stop] if isinstance(stop, str) else stop,
     }
+    listening = _Listening(progress or audience())
     planned = plan(
         source,
         **recipe,
@@ -101,8 +103,9 @@ def export(
         region=region,
         profile=profile,
         offline=offline,
-        progress=progress,
+        progress=listening,
     )
+    recipe["trained_on"] = trained_on or listening.answer
     if not planned.ok:
         raise FirstpingError(*planned.findings)
 
@@ -128,6 +131,16 @@ def export(
         findings=ranked([*planned.findings, unproven, *limits]),
         skipped=planned.skipped,
     )
+
+
+class _Listening(Relay):
+    """Remembers the answer to `plan`'s question, which the build command must repeat."""
+
+    answer: str | None = None
+
+    def choose(self, question: str, options: Sequence[str]) -> str | None:
+        self.answer = super().choose(question, options)
+        return self.answer
 
 
 def _build_command(source: str, output: str, options: Mapping[str, str | Sequence[str] | None]) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,12 @@ from typing import Any
 import msgspec
 
 from firstping.api.arguments import Place, access_for, place, recipe_from
-from firstping.building.inputs import open_own, with_base
+from firstping.building.carrying import fingerprint_in
+from firstping.building.inputs import open_inputs
+from firstping.building.trained_on import asked, informed
+from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.text import read_text
-from firstping.errors import misuse, on_disk, refusal
+from firstping.errors import FirstpingError, misuse, on_disk, refusal
 from firstping.findings import Finding
 from firstping.fingerprints import NOT_PROVED, Fingerprint
 from firstping.progress import Progress
@@ -58,10 +62,23 @@ def fingerprint(
         raise refusal("dependency-missing", message, fix="run `pip install '.[local]'` in firstping's clone")
     recipe = recipe_from(chat_template, (), trained_on=trained_on)
     access = access_for(region, profile, offline, progress)
-    inputs = with_base(open_own(os.fspath(model), access), place(base), access)
+    inputs = open_inputs(os.fspath(model), place(base), access, saved=_from_training)
+    recipe = msgspec.structs.replace(recipe, trained_on=asked(inputs, recipe.trained_on, access.progress))
+    inputs, recipe = informed(inputs, recipe)
+    for finding in inputs.own.findings:
+        if finding.cause == "trained-on":
+            access.progress.say(f"{finding.severity.capitalize()}: {finding.message}")
     with access.progress.waiting("Importing transformers"):
         from firstping.recording.from_files import record_files
     return record_files(inputs, recipe, own, access.progress)
+
+
+def _from_training(own: Checkpoint) -> Fingerprint | None:
+    """Return the saved fingerprint if training recorded it. Any other, even a damaged one, is being replaced."""
+    with suppress(FirstpingError):
+        if (saved := fingerprint_in(own)) and saved.origin == "training":
+            return saved
+    return None
 
 
 def has_local_extra() -> bool:

@@ -17,6 +17,7 @@ from firstping.api.arguments import (
 )
 from firstping.api.recipes import builder
 from firstping.building.inputs import Inputs, open_inputs
+from firstping.building.trained_on import asked
 from firstping.checkpoint.scheme import Kind
 from firstping.errors import FirstpingError
 from firstping.findings import Finding, Skipped, ranked
@@ -87,6 +88,7 @@ def plan(
         inputs = open_inputs(
             os.fspath(source), place(base), access, load_fingerprint(fingerprint) if fingerprint else None
         )
+    recipe = structs.replace(recipe, trained_on=asked(inputs, recipe.trained_on, access.progress))
     with access.progress.waiting("Planning"):
         today = market(access.aws) if known_region and not offline else None
         found = plan_for(inputs, recipe, wishes, known_region or ASSUMED_REGION, today)

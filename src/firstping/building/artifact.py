@@ -10,13 +10,14 @@ from operator import attrgetter
 import msgspec
 from threadpoolctl import threadpool_limits
 
-from firstping.building.carrying import contradictions, in_words, informed, require_fresh
+from firstping.building.carrying import contradictions, in_words, require_fresh
 from firstping.building.inputs import Inputs
 from firstping.building.integrity import require_undamaged
 from firstping.building.manifest import Manifest, Origin, storable
 from firstping.building.outputs import Output
 from firstping.building.sampling import doubts_about, measure
 from firstping.building.shards import Shard, index_of, lay_out, shard_member, size_of
+from firstping.building.trained_on import informed
 from firstping.checkpoint.cost import Quantization, Rounding
 from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.text import json_file
@@ -52,7 +53,7 @@ class Artifact:
     @classmethod
     def of(cls, inputs: Inputs, recipe: Recipe, image: Image | None = None, *, thorough: bool = True) -> "Artifact":
         """With `image`, in the layout that its release needs."""
-        recipe = informed(recipe, inputs.fingerprint, inputs.own)
+        inputs, recipe = informed(inputs, recipe)
         if inputs.fingerprint and thorough:
             require_fresh(inputs.fingerprint, inputs.own)
         doubts = [each for read in inputs.checkpoints for each in require_undamaged(read)] if thorough else []

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from msgspec import structs
-
 from firstping.checkpoint.chat import default_template
 from firstping.checkpoint.floats import cast
 from firstping.checkpoint.model import Adapter, Checkpoint
@@ -32,13 +30,6 @@ def require_fresh(fingerprint: Fingerprint, own: Checkpoint) -> None:
 def hash_of(adapter: Adapter) -> str:
     factors = (cast(tensor, "BF16", name) for name, tensor in adapter.tensors.items() if is_hashed(name))
     return adapter_hash(factor.read().tobytes() for factor in factors)
-
-
-def informed(recipe: Recipe, fingerprint: Fingerprint | None, own: Checkpoint) -> Recipe:
-    """The recipe, with the base as the fingerprint saw it. An option that was given wins."""
-    if recipe.trained_on or not (own.adapter and fingerprint and fingerprint.base):
-        return recipe
-    return structs.replace(recipe, trained_on=fingerprint.base.trained_on)
 
 
 def contradictions(fingerprint: Fingerprint, recipe: Recipe, model: Checkpoint) -> Iterator[Finding]:

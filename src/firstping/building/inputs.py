@@ -1,11 +1,17 @@
 """Opens what a build reads: the source, and the base that its adapter names."""
 
+import os
 import re
 import shlex
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from firstping.building.carrying import fingerprint_in
+from firstping.building.evidence.bases import in_hyperparameters, of_replaced_base
+from firstping.building.evidence.files import beside
+from firstping.building.evidence.settings import Evidence, of_base_name
+from firstping.building.evidence.weighing import that_counts
 from firstping.building.manifest import read_manifest
 from firstping.checkpoint.model import Adapter, Checkpoint
 from firstping.checkpoint.read import find_checkpoint
@@ -18,6 +24,7 @@ from firstping.storage.files import Source
 from firstping.storage.output import MANIFEST
 from firstping.storage.sources import Access, open_source
 from firstping.transforms.lora.settings import read_settings
+from firstping.words import some
 
 _HUB_CACHE_PATH = re.compile(r"models--(?P<org>[\w.-]+?)--(?P<name>[\w.-]+)[/\\]snapshots[/\\](?P<commit>[0-9a-f]{40})")
 
@@ -27,20 +34,45 @@ class Inputs:
     own: Checkpoint
     base: Checkpoint | None
     fingerprint: Fingerprint | None = None
+    evidence: tuple[Evidence, ...] = ()
+    """Of how training loaded an adapter's base, the most exact first."""
+    is_base_replaced: bool = False
+    """Whether --base names another base than the adapter does."""
+    whole: Source | None = None
+    """The source as it was given, in which `own` may be a folder."""
 
     @property
     def checkpoints(self) -> tuple[Checkpoint, ...]:
         return (self.own, self.base) if self.base else (self.own,)
 
 
-def open_inputs(source: str, base: str | None, access: Access, fingerprint: Fingerprint | None = None) -> Inputs:
-    """Without a `fingerprint`, the one that was saved with the source is taken."""
-    own = open_own(source, access)
-    return with_base(own, base, access, fingerprint or fingerprint_in(own))
+def open_inputs(
+    source: str,
+    base: str | None,
+    access: Access,
+    fingerprint: Fingerprint | None = None,
+    *,
+    saved: Callable[[Checkpoint], Fingerprint | None] = fingerprint_in,
+) -> Inputs:
+    """Without a `fingerprint`, the one that was `saved` with the source is taken."""
+    whole = open_source(source, access)
+    own = sound(find_checkpoint(whole))
+    inputs = replace(with_base(own, base, access, fingerprint or saved(own)), whole=whole)
+    if not (own.adapter and inputs.base):
+        return inputs
+    evidence = list(beside(own.adapter, own.source, whole))
+    is_replaced = base is not None and not _names(own.adapter, inputs.base.source)
+    if is_replaced:
+        evidence += filter(None, _of_replaced(own.adapter, whole, access))
+    return replace(inputs, evidence=tuple(that_counts(evidence)), is_base_replaced=is_replaced)
 
 
-def open_own(source: str, access: Access) -> Checkpoint:
-    return sound(find_checkpoint(open_source(source, access)))
+def _of_replaced(adapter: Adapter, whole: Source, access: Access) -> Iterator[Evidence | None]:
+    if named := _name_in(adapter):
+        yield of_replaced_base(named, _reachable(named, adapter.config.get("revision")), access)
+    if _is_lost(named):
+        for key, value in in_hyperparameters(whole.hyperparameters):
+            yield of_base_name(value, f"the training job's hyperparameters ({key})")
 
 
 def with_base(own: Checkpoint, base: str | None, access: Access, fingerprint: Fingerprint | None = None) -> Inputs:
@@ -76,29 +108,71 @@ def _merged_into(base: Checkpoint) -> list[str]:
 def _named_base(own: Checkpoint, adapter: Adapter, recorded: Base | None, access: Access) -> Checkpoint:
     location = own.source.locate("adapter_config.json")
     fix = "name the base with --base, as a Hub id, a folder or an s3:// URI"
-    named, revision = adapter.config.get("base_model_name_or_path"), adapter.config.get("revision")
-    if not named or not isinstance(named, str):
+    named, revision = _name_in(adapter), adapter.config.get("revision")
+    if _is_lost(named) and (found := _base_of_the_job(own.source, access, fix)):
+        return found
+    if not named:
         raise refusal("adapter-without-base", "the adapter does not name its base", fix=fix, location=location)
     if recorded and recorded.name == named:
         revision = recorded.revision or revision  # the repository may have moved on since training
     with on_disk(location):
-        is_here, beside = Path(named).exists(), _folder_beside(own.source, named)
-    if beside:
-        option = f"--base {shlex.quote(str(beside))}"
+        nearby = _folder_beside(own.source, named)
+    if nearby:
+        option = f"--base {shlex.quote(str(nearby))}"
         fix = f"if the folder of that name beside the adapter is the base, pass {option}; otherwise {fix}"
-    if not is_here:
-        if cached := _HUB_CACHE_PATH.search(named):  # another machine's cache still says which commit it was
-            named = f"{cached['org']}/{cached['name']}@{cached['commit']}"
-        elif revision:
-            named = f"{named}@{revision}"
+    named = _reachable(named, revision)
     try:
         return find_checkpoint(open_source(named, access, bare_hub_id=True))
     except FirstpingError as error:
         why = error.findings[0]
         message = f"the adapter's base cannot be read: {why.message}"
-        if why.cause == "hub-auth" and "/" in named and not beside:
+        if why.cause == "hub-auth" and "/" in named and not nearby:
             raise FirstpingError(Finding(why.cause, "error", message, f"{why.fix}; or {fix}", location)) from error
         raise refusal("adapter-without-base", message, fix=fix, location=location) from error
+
+
+def _name_in(adapter: Adapter) -> str:
+    named = adapter.config.get("base_model_name_or_path")
+    return named if isinstance(named, str) else ""
+
+
+def _reachable(named: str, revision: object) -> str:
+    """Return the SOURCE for a base's name."""
+    if os.path.exists(named):  # noqa: PTH110 - Path.exists raises for a name that is too long or forbidden
+        return named
+    if cached := _HUB_CACHE_PATH.search(named):  # another machine's cache still says which commit it was
+        return f"{cached['org']}/{cached['name']}@{cached['commit']}"
+    return f"{named}@{revision}" if revision else named
+
+
+def _is_lost(named: str) -> bool:
+    """Whether the base has no name, or only a path on the machine that trained it."""
+    is_path = named.startswith(("/", ".", "~")) or bool(PureWindowsPath(named).drive)
+    return not named or (is_path and _reachable(named, None) == named and not os.path.exists(named))  # noqa: PTH110
+
+
+def _names(adapter: Adapter, base: Source) -> bool:
+    named = _reachable(_name_in(adapter), None)
+    return bool(named) and (named.partition("@")[0] == base.uri or os.path.abspath(named) == os.path.abspath(base.uri))  # noqa: PTH100
+
+
+def _base_of_the_job(source: Source, access: Access, fix: str) -> Checkpoint | None:
+    """Open the base that a training job's hyperparameters name. A message names their keys, and never a value."""
+    named = dict(in_hyperparameters(source.hyperparameters))
+    if not named:
+        return None
+    key, value = next(iter(named.items()))
+    if len(set(named.values())) > 1:
+        message = f"the adapter's base is not here, and the training job's {some(named)} name different ones"
+        raise refusal("adapter-without-base", message, fix=fix, location=source.uri)
+    try:
+        found = find_checkpoint(open_source(value, access))
+    except FirstpingError as error:
+        cause = error.findings[0].cause
+        message = f"the base that the training job's hyperparameter {key} names cannot be read ({cause})"
+        fix = f"see `firstping explain {cause}`, or {fix}"
+        raise refusal("adapter-without-base", message, fix=fix, location=source.uri) from None
+    return found.noting(Finding("adapter-without-base", "note", f"the base is the training job's hyperparameter {key}"))
 
 
 def _folder_beside(adapter: Source, named: str) -> Path | None:

@@ -5,6 +5,7 @@ so this follows the few opcodes of a state dict itself, and never walks what it 
 """
 
 import pickletools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -66,7 +67,17 @@ class _Global:
 
 def unpickle(stream: IO[bytes], file: File) -> object:
     """The next pickle in the stream, with a View for each tensor."""
-    machine = _Machine(file)
+    return _run(_Machine(file), stream)
+
+
+def unpickle_attributes(stream: IO[bytes], file: File) -> Mapping[str, object]:
+    """Return the attributes of a pickled object of any class. Each object within it is a mapping of its own."""
+    value = _run(_AttributeMachine(file), stream)
+    return value if isinstance(value, Mapping) else {}
+
+
+def _run(machine: "_Machine", stream: IO[bytes]) -> object:
+    file = machine.file
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
             if count >= MOST_OPCODES:
@@ -162,8 +173,62 @@ class _Machine:
         )
 
 
+class _Instance(Mapping[str, object]):
+    """Stands for an object, whose class is never looked up."""
+
+    def __init__(self) -> None:
+        self.attributes: dict[str, object] = {}
+
+    def __getitem__(self, name: str) -> object:
+        return self.attributes[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.attributes)
+
+    def __len__(self) -> int:
+        return len(self.attributes)
+
+
+class _AttributeMachine(_Machine):
+    """Follows a pickle of settings, such as TrainingArguments, which may name any class."""
+
+    def step(self, opcode: str, argument: Any) -> None:
+        if opcode == "BUILD":
+            state = self.stack.pop()
+            if isinstance(self.stack[-1], _Instance) and isinstance(state, dict):
+                self.stack[-1].attributes = state
+        elif opcode == "ADDITEMS":
+            self._since_mark()
+        else:
+            super().step(opcode, argument)
+
+    def _value(self, opcode: str, argument: Any) -> object:
+        match opcode:
+            case "REDUCE":
+                match self._last(2):
+                    case _, (str(value),):  # an enum's member
+                        return value
+                return _Instance()
+            case "NEWOBJ" | "NEWOBJ_EX" | "BINPERSID":
+                self._last({"NEWOBJ": 2, "NEWOBJ_EX": 3, "BINPERSID": 1}[opcode])
+                return _Instance()
+            case "FROZENSET":
+                return self._since_mark()
+            case "EMPTY_SET" | "SHORT_BINBYTES" | "BINBYTES" | "BYTEARRAY8":
+                return None
+        return super()._value(opcode, argument)
+
+    def _text(self, text: str) -> str:
+        return text if len(text) <= MOST_STRING_CHARS else ""  # such as a chat template
+
+    def _global(self, *parts: object) -> _Global:
+        return _Global("")
+
+
 def _extend(container: object, items: tuple[object, ...]) -> None:
-    if isinstance(container, list):
+    if isinstance(container, _Instance):  # such as an OrderedDict
+        _extend(container.attributes, items)
+    elif isinstance(container, list):
         container += items
     elif isinstance(container, dict) and all(map(_is_key, items[::2])):
         container.update(zip(items[::2], items[1::2], strict=True))

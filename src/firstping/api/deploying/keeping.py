@@ -7,9 +7,9 @@ from msgspec import structs
 
 from firstping.building.carrying import contradictions
 from firstping.building.inputs import Inputs
+from firstping.building.trained_on import overrules
 from firstping.checkpoint.companions import has_vocabulary
 from firstping.checkpoint.config import quant_method
-from firstping.checkpoint.packing import BITSANDBYTES, packed_weights
 from firstping.containers.families import context_of
 from firstping.errors import FirstpingError, refusal
 from firstping.facts.images import parse_image
@@ -143,15 +143,14 @@ def _context_variables(current: CurrentSettings, env: Mapping[str, str] | None) 
 
 def _superseded(current: CurrentSettings, inputs: Inputs) -> Iterator[str]:
     """Yield the settings that were for another base, or on which the new source has its own say."""
-    own, base, fingerprint, chosen = inputs.own, inputs.base, inputs.fingerprint, current.chosen
+    own, base, chosen = inputs.own, inputs.base, current.chosen
     if not own.adapter and quant_method(own.config) not in (None, "bitsandbytes"):
         yield "quantize"
     if not chosen.only(OF_THE_BASE).values:
         return
     if current.choices.base not in (base_id(inputs), base and digest(base.source.uri)):
         yield from OF_THE_BASE
-    stored_in_4_bits = base and any(each.format in BITSANDBYTES for each in packed_weights(base))
-    if not own.adapter or stored_in_4_bits or (fingerprint and fingerprint.base and fingerprint.base.trained_on):
+    if overrules(inputs, chosen.trained_on):
         yield "trained_on"
     if chosen.chat_template and _has_own_template(current, inputs):
         yield "chat_template"

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from firstping.api.deploying.examples import boto3_example
 from firstping.api.deploying.first_answer import first_prompt
 from firstping.api.deploying.inheriting import inherit
@@ -16,6 +18,7 @@ from firstping.api.endpoint import Endpoint
 from firstping.api.invoke import schema_for
 from firstping.api.plan import plan_for
 from firstping.aws import Aws
+from firstping.building.trained_on import asked
 from firstping.errors import FirstpingError, refusal, with_leftovers
 from firstping.findings import Finding, ranked
 from firstping.hosting.account.new_role import ensure_role
@@ -61,6 +64,8 @@ def _intent(request: Request, access: Access) -> Intent:
     current = _current_settings(request, name, found, aws)
     request = inherit(request, current, aws, is_new=not (found and _is_updated(found)))
     keeping = keep(request.settings, request.dropped, current, inputs, create_role=request.create_role)
+    if not keeping.settings.trained_on and (answer := asked(inputs, None, access.progress, yes=request.yes)):
+        keeping = replace(keeping, given=structs.replace(keeping.given, trained_on=answer))  # so the next update keeps it
 
     def plan_with(settings: Settings) -> None:
         recipe, wishes, _ = unpacked(settings, request.allow)

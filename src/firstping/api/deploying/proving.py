@@ -130,7 +130,8 @@ def _command(artifact: Artifact, folder: Path, access: Access) -> list[str]:
     flags = [f"{flag}={value}" for flag, value in options.items() if value] + ["--offline"] * access.offline
     # firstping.toml has had its say, and its [fingerprint] table is not for this command.
     verb = ["fingerprint", "--json", "--no-config"]
-    return [*isolated(sys.executable), "-m", "firstping", *verb, *flags, "--", own.source.pinned]
+    source = artifact.inputs.whole or own.source  # the folder above a checkpoint may say which layers were quantized
+    return [*isolated(sys.executable), "-m", "firstping", *verb, *flags, "--", source.pinned]
 
 
 def _record(command: list[str]) -> Finding | None:

@@ -35,9 +35,7 @@ def as_trained(
     if packed := packed_weights(stored):
         _refuse_contradiction(trained_on, packed, stored)
         return model
-    if trained_on is None:
-        return model.noting(_base_as_stored(stored))
-    if trained_on == "16bit":
+    if trained_on is None or trained_on == "16bit":
         return model
 
     in_4, in_5 = quantized_on_loading(model, 4, unquantized), quantized_on_loading(model, 5, unquantized)
@@ -64,16 +62,6 @@ def _refuse_contradiction(trained_on: TrainedOn | None, packed: Sequence[Packed]
             fix="drop the option if training loaded this base; otherwise name the 16-bit one that it did, with --base",
             location=stored.source.uri,
         )
-
-
-def _base_as_stored(stored: Checkpoint) -> Finding:
-    return Finding(
-        "trained-on",
-        "note",
-        f"the adapter is merged into the unquantized weights of {stored.source.uri}; "
-        "if it was trained with QLoRA, training saw slightly different ones",
-        "--trained-on nf4, fp4 or int8 reproduces the base that training saw; --trained-on 16bit confirms this one",
-    )
 
 
 def _assumed_generation(in_doubt: set[str], *, quantized: bool, adapter: Adapter) -> Finding:
