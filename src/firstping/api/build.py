@@ -21,8 +21,8 @@ from firstping.api.build_remote import build_in_job, require_prefix
 from firstping.api.recipes import builder, with_scheme
 from firstping.building.artifact import Artifact
 from firstping.building.inputs import open_inputs
-from firstping.building.trained_on import asked
 from firstping.building.outputs import open_output
+from firstping.building.trained_on import asked
 from firstping.checking.whole import require_whole
 from firstping.checkpoint.scheme import Kind
 from firstping.facts.images import parse_image

@@ -1,6 +1,6 @@
 """Settles how a build loads an adapter's base: by the option, the fingerprint, the evidence, or a question."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from msgspec import structs
@@ -74,7 +74,7 @@ def _recorded(inputs: Inputs) -> TrainedOn | None:
     return inputs.fingerprint.base.trained_on if inputs.fingerprint and inputs.fingerprint.base else None
 
 
-def _against_stored(evidence: Sequence[Evidence], formats: set[str], inputs: Inputs) -> list[Finding]:
+def _against_stored(evidence: Sequence[Evidence], formats: Set[str], inputs: Inputs) -> list[Finding]:
     """A quantized base is used as it is stored. That is in doubt only if it replaces the one that training loaded."""
     if not (evidence and inputs.base and inputs.is_base_replaced):
         return []
@@ -87,7 +87,7 @@ def _against_stored(evidence: Sequence[Evidence], formats: set[str], inputs: Inp
 def _unquantized(evidence: Sequence[Evidence], adapter: Adapter, base: Checkpoint) -> tuple[str, ...] | None:
     for each in evidence:
         if each.skipped is not None:
-            anywhere = each.skips_anywhere or generation_of(adapter, base) == 4
+            anywhere = each.skips_assumed or each.of_the_base or generation_of(adapter, base) == 4
             return skipped_modules(base, each.skipped, anywhere=anywhere)
     return None
 
@@ -98,5 +98,5 @@ def _stale(inputs: Inputs, trained_on: TrainedOn | None) -> list[Finding]:
         return []
     if not (fingerprint.base and fingerprint.base.name == inputs.base.source.uri):
         return []
-    message = f"the fingerprint was recorded on the unquantized base, not in {trained_on}, so expect the verdict mismatch"
+    message = f"the fingerprint was recorded with the base in 16 bits, not {trained_on}, so expect the verdict mismatch"
     return [Finding("fingerprint-stale", "warning", message, "run `firstping fingerprint` again")]

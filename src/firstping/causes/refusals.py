@@ -99,7 +99,7 @@ _PAGES = {
         "Give the option yourself, or drop it with --no-OPTION.",
     ),
     "trained-on": (
-        "An adapter does not record whether its base was quantized in training, and the merge depends on that.",
+        "A merge depends on whether training quantized the base, and the records of that are missing or disagree.",
         "Pass --trained-on nf4, fp4, int8 or 16bit.",
     ),
     "untested": (

@@ -16,9 +16,9 @@ from tests import tiny
 MOE = {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
 
 
-def quantized(folder, kind="nf4"):
+def quantized(folder, kind="nf4", **more):
     four_bit = {"load_in_4bit": True, "bnb_4bit_quant_type": kind}
-    settings = transformers.BitsAndBytesConfig(**{"load_in_8bit": True} if kind == "int8" else four_bit)
+    settings = transformers.BitsAndBytesConfig(**{"load_in_8bit": True} if kind == "int8" else four_bit, **more)
     network = tiny.load(folder, quantization_config=settings, device_map="cpu")
     for layer in network.modules():
         if isinstance(layer, bitsandbytes.nn.Linear4bit):

@@ -27,7 +27,7 @@ def of_replaced_base(named: str, reachable_as: str, access: Access) -> Evidence 
         if Path(named).is_dir() or is_dynamic(named):
             config = open_source(reachable_as, access).files.get("config.json")
             if config and (found := of_config(config, where)):
-                return replace(found, of_the_base=True, skips_anywhere=True)
+                return replace(found, of_the_base=True)
     return of_base_name(named, where)
 
 

@@ -19,13 +19,14 @@ _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false
 _MOST_SKIPPED = 2000
 
 _ROUTERS = ("mlp.gate", "shared_expert_gate")
-_TOWERS = ("vision_tower", "visual", "audio_tower", "multi_modal_projector", "mm_projector", "embed_vision", "embed_audio")
+_TOWERS = ("vision_tower", "visual", "audio_tower", "embed_vision", "embed_audio")
+_PROJECTORS = ("multi_modal_projector", "mm_projector")
 _UNSLOTH_SKIPS = (
     *("lm_head", *_ROUTERS, "router", "block_sparse_moe.gate", "moe.gate", "mamba"),
-    *(*_TOWERS, "merger", "modality_projection", "vision_embedder"),
+    *(*_TOWERS, *_PROJECTORS, "merger", "modality_projection", "vision_embedder"),
 )
 """unsloth_zoo 2026.12.13, `SKIP_QUANTIZATION_MODULES`, but for the heads of classifiers."""
-_SWIFT_SKIPS = ("lm_head", *_ROUTERS, *_TOWERS, "vision_model", "aligner", "projector")
+_SWIFT_SKIPS = ("lm_head", *_ROUTERS, *_TOWERS, *_PROJECTORS, "vision_model", "aligner", "projector")
 """ms-swift 4.6.0, `get_modules_to_not_convert`, with the commonest names of `model_arch.py`."""
 
 
@@ -41,8 +42,8 @@ class Evidence:
     """The base's files were quantized already, and then trainers ignore their own settings."""
     skipped: tuple[str, ...] | None = None
     """`llm_int8_skip_modules`."""
-    skips_anywhere: bool = False
-    """Whether those match in the middle of a module's name, whichever transformers was used."""
+    skips_assumed: bool = False
+    """Those are the tool's defaults, and no list that training saved."""
     caveat: str | None = None
     """What training did that a build cannot repeat."""
 
@@ -182,7 +183,7 @@ def _of_llama_factory(settings: Settings, where: str) -> Evidence | None:
 def _of_swift(settings: Settings, where: str) -> Evidence:
     """ms-swift 4.6.0, `get_quantization_config`. It ignores the bits unless there is a method."""
     if settings.text("quant_method") and (found := _by_bits(settings, where)):
-        return replace(found, skipped=_SWIFT_SKIPS, skips_anywhere=True)
+        return replace(found, skipped=_SWIFT_SKIPS, skips_assumed=True)
     return Evidence(where, ("16bit",))
 
 
@@ -193,7 +194,7 @@ def _by_bits(settings: Settings, where: str) -> Evidence | None:
 
 
 def _as_unsloth(where: str) -> Evidence:
-    return Evidence(where, ("nf4",), skipped=_UNSLOTH_SKIPS, skips_anywhere=True)
+    return Evidence(where, ("nf4",), skipped=_UNSLOTH_SKIPS, skips_assumed=True)
 
 
 def _not_in_4_bits(settings: Settings, where: str) -> Evidence:

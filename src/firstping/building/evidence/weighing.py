@@ -1,6 +1,7 @@
 """Decides between pieces of evidence, and says what decided."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import cast
 
 from firstping.building.evidence.settings import OTHER_METHODS, Evidence
@@ -22,7 +23,9 @@ def that_counts(evidence: Sequence[Evidence]) -> list[Evidence]:
     # "Not loaded in 4 bits" is also what the settings say when the base came quantized.
     if any(each.of_the_base or each.kinds[0] in OTHER_METHODS for each in stated):
         stated = [each for each in stated if each.kinds[0] != "16bit"]
-    return sorted(stated, key=lambda each: (len(each.kinds), not each.of_the_base))
+    if any(each.skipped is not None and not each.skips_assumed for each in stated):  # then the layers are known
+        stated = [replace(each, caveat=None) if each.of_the_base else each for each in stated]
+    return sorted(stated, key=lambda each: (len(each.kinds), each.skips_assumed))
 
 
 def possible(evidence: Sequence[Evidence]) -> list[str]:
