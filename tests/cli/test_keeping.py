@@ -275,6 +275,11 @@ class TestForTheSameBase:
         (own / "chat_template.jinja").write_text(TEMPLATE + "{# retrained #}")
         assert deploy(own) == {"stop": [STOP], "trained_on": "nf4"}
 
+    def test_evidence_beside_the_new_adapter_wins(self, deploy, saved, tmp_path):
+        own = shutil.copytree(saved.bare, tmp_path / "own")
+        (own / "lora.yml").write_text("base_model: org/base\nadapter: lora\nload_in_8bit: true\n")
+        assert deploy(own)["trained_on"] == "int8"
+
     def test_what_training_recorded_wins(self, deploy, saved, tmp_path, engine):
         recorded = trained().fingerprint
         base = msgspec.structs.replace(recorded.base, trained_on="16bit")

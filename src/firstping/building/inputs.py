@@ -5,8 +5,10 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path, PureWindowsPath
 
+from firstping.building.adapters_below import check_adapters_below
 from firstping.building.carrying import fingerprint_in
 from firstping.building.evidence.bases import in_hyperparameters, of_replaced_base
 from firstping.building.evidence.files import beside
@@ -76,14 +78,20 @@ def _of_replaced(adapter: Adapter, whole: Source, access: Access) -> Iterator[Ev
 
 
 def with_base(own: Checkpoint, base: str | None, access: Access, fingerprint: Fingerprint | None = None) -> Inputs:
+    given = cache(lambda name: find_checkpoint(open_source(name, access, bare_hub_id=True)))
+
+    def base_of(adapter: Adapter) -> Checkpoint:
+        recorded = fingerprint.base if fingerprint else None
+        return _named_base(own, adapter, recorded, access) if base is None else given(base)
+
     if own.adapter:
         read_settings(own.adapter)  # refuse what cannot be merged before looking for its base
-    if base is not None:
-        found = sound(find_checkpoint(open_source(base, access, bare_hub_id=True)))
-    elif own.adapter:
-        found = sound(_named_base(own, own.adapter, fingerprint.base if fingerprint else None, access))
+        found = sound(base_of(own.adapter))
     else:
-        return Inputs(own, None, fingerprint)
+        own = check_adapters_below(own, base_of)
+        if base is None:
+            return Inputs(own, None, fingerprint)
+        found = sound(given(base))
     if own.adapter and not found.tensors:
         fix = "merge that one first with `firstping build`, and name the result with --base"
         raise refusal("adapter-without-base", "the base is itself an adapter", fix=fix, location=found.source.uri)

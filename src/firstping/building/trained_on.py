@@ -34,7 +34,7 @@ def informed(inputs: Inputs, recipe: Recipe) -> tuple[Inputs, Recipe]:
         findings += [] if trained_on else _against_stored(evidence, formats, inputs)
         recipe = structs.replace(recipe, trained_on=trained_on)
         return replace(inputs, own=own.noting(*findings)), recipe
-    if not trained_on:
+    if not trained_on and own.adapter.format != "mlx-lm":  # MLX has no bitsandbytes
         trained_on, finding = decide(evidence, own.source.uri) if evidence else (None, unknown(base.source.uri))
         findings.append(finding)
     if trained_on:
@@ -67,7 +67,8 @@ def overrules(inputs: Inputs, kept: TrainedOn | None) -> bool:
 
 
 def _is_open(inputs: Inputs) -> bool:
-    return bool(inputs.own.adapter and inputs.base and not _recorded(inputs) and not packed_weights(inputs.base))
+    adapter, base = inputs.own.adapter, inputs.base
+    return bool(adapter and adapter.format != "mlx-lm" and base and not _recorded(inputs) and not packed_weights(base))
 
 
 def _recorded(inputs: Inputs) -> TrainedOn | None:

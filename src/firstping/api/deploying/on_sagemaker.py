@@ -65,9 +65,7 @@ def _intent(request: Request, access: Access) -> Intent:
     request = inherit(request, current, aws, is_new=not (found and _is_updated(found)))
     keeping = keep(request.settings, request.dropped, current, inputs, create_role=request.create_role)
     if not keeping.settings.trained_on and (answer := asked(inputs, None, access.progress, yes=request.yes)):
-        keeping = replace(
-            keeping, given=structs.replace(keeping.given, trained_on=answer)
-        )  # for updates to keep
+        keeping = replace(keeping, given=structs.replace(keeping.given, trained_on=answer))  # for updates to keep
 
     def plan_with(settings: Settings) -> None:
         recipe, wishes, _ = unpacked(settings, request.allow)

@@ -116,12 +116,13 @@ def worth_saying(answer: Answer, verified: Verified) -> list[Finding]:
 
 def _command(artifact: Artifact, folder: Path, access: Access) -> list[str]:
     own, base, recipe = artifact.inputs.own, artifact.inputs.base, artifact.recipe
+    is_in_aws = any(each.source.producer or is_s3(each.source.uri) for each in artifact.inputs.checkpoints)
     options = {
         "--output": folder / FILE_NAME,
         "--base": base.source.pinned if base else None,
         "--trained-on": recipe.trained_on,
         "--profile": access.aws.profile,
-        "--region": access.aws.known_region if any(is_s3(each.source.uri) for each in (own, base or own)) else None,
+        "--region": access.aws.known_region if is_in_aws else None,
     }
     if recipe.chat_template:
         folder.mkdir(parents=True, exist_ok=True)
