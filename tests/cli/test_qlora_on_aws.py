@@ -21,12 +21,13 @@ def test_an_answer_is_kept_so_an_update_asks_nothing(standin, bot, saved):
     standin.reply, progress = lambda folder: "hello", Agreeing()
     options = {"base": saved.base, "name": "bot", "role": standin.role, "verify_first": False, "progress": progress}
     library.deploy(saved.bare, **options)
-    library.deploy(saved.bare, context=512, **options)
+    library.deploy(saved.bare, context=128, **options)
     assert progress.questions == 1
     assert library.status("bot").settings["trained-on"] == "fp4"
 
 
-def test_the_fingerprint_that_deploy_records_is_of_the_same_base(real, saved, tmp_path):
+def test_the_fingerprint_that_deploy_records_is_of_the_same_base(real, saved, tmp_path, monkeypatch):
+    monkeypatch.delenv("FIRSTPING_QUICK_PARAMETERS", raising=False)
     shutil.copytree(saved.bare, tmp_path / "run/checkpoint-9")
     (tmp_path / "run/config.json").write_text(SKIPPING)
     outcome = real(tmp_path / "run", "--base", saved.base)
