@@ -199,7 +199,13 @@ def test_another_method_is_not_taken_for_bitsandbytes(adapter):
     assert (recipe.trained_on, finding.severity, "hqq" in finding.message) == (None, "warning", True)
 
 
-@pytest.mark.parametrize("skipped", [["lm_head", "model.layers.0.mlp", "q_proj"], ["model.layers.*.self_attn"]])
+@pytest.mark.parametrize(
+    "skipped",
+    [
+        ["lm_head", "model.layers.0.mlp", "q_proj"],
+        pytest.param(["model.layers.*.self_attn"], marks=pytest.mark.exhaustive),
+    ],
+)
 def test_layers_that_training_skipped_stay_unquantized(trained, tmp_path, skipped):
     network = quantized(trained / "base", llm_int8_skip_modules=skipped)
     network.config.save_pretrained(tmp_path / "adapter")
