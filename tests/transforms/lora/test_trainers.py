@@ -7,8 +7,16 @@ import torch
 from safetensors.torch import load_file
 
 import firstping
+from firstping.api.arguments import access_for
 from firstping.api.fingerprint import summary
+from firstping.building.carrying import hash_of
+from firstping.building.inputs import open_inputs
+from firstping.checkpoint.read import read_checkpoint
+from firstping.remote.needs import needed
+from firstping.transforms.lora.settings import read_settings
 from tests import tiny, trainers
+from tests.causes.adapters import live as live_adapter
+from tests.causes.judging import verdict
 from tests.recording.judging import assert_scores
 from tests.transforms.merging import assert_builds, edit_json, edit_tensors, refusal_of
 
@@ -107,7 +115,6 @@ def test_a_decoder_with_an_encoder_decoders_label(judge, fine_tune, copied):
 
 def test_torchtunes_merged_weights_need_no_base(judge, fine_tune, copied, tmp_path):
     firstping.build(copied, tmp_path / "epoch_0", dtype="float32")
-    (tmp_path / "epoch_0/firstping.json").unlink(missing_ok=True)
     edit_json(copied / "adapter_config.json", base_model_name_or_path=None)
     torch.save({}, copied / "adapter_model.pt")
     for path in copied.glob("adapter_*"):
@@ -211,3 +218,61 @@ def test_an_adapter_with_a_tokenizer_and_no_template_gets_its_bases(copied, tmp_
     (copied / "chat_template.jinja").unlink()
     firstping.build(copied, tmp_path / "out")
     assert (tmp_path / "out/chat_template.jinja").read_text() == tiny.CHAT_TEMPLATE
+
+
+def test_an_mlx_adapter_says_when_its_quantized_base_was_replaced(copied, tmp_path):
+    adapter = trainers.as_mlx(tmp_path)
+    edit_json(adapter / "adapter_config.json", model="mlx-community/tiny-4bit")
+    built = firstping.build(adapter, tmp_path / "out", base=tmp_path / "base")
+    assert any("trained on mlx-community/tiny-4bit" in each.message for each in built.findings)
+
+
+@slow
+def test_unsloths_gpt_oss_in_4_bits(judge, tmp_path):
+    from bitsandbytes.functional import dequantize_4bit, quantize_4bit
+
+    live = trainers.unsloth_gpt_oss(tmp_path)
+
+    def packed(tensors):
+        for name in [name for name in tensors if "_projs." in name and name.endswith(".weight")]:
+            codes, state = quantize_4bit(tensors[name], quant_type="nf4")
+            fused, expert, _ = name.replace("_projs", "_proj").rsplit(".", 2)
+            live.get_base_model().get_parameter(fused).data[int(expert)] += (
+                dequantize_4bit(codes, state) - tensors[name]
+            ).T
+            tensors |= {name: codes} | {f"{name}.{key}": part for key, part in state.as_dict(packed=True).items()}
+        return tensors
+
+    edit_tensors(tmp_path / "listed", packed)
+    settings = {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
+    edit_json(tmp_path / "listed/config.json", quantization_config=settings)
+    judge(tmp_path / "adapter", live, base=tmp_path / "listed")
+
+
+@pytest.mark.parametrize("layout", [trainers.as_verl, trainers.as_mlx])
+def test_a_remote_worker_is_sent_the_same_adapter(copied, tmp_path, layout):
+    inputs = open_inputs(str(layout(tmp_path)), None, access_for(None, None, True, None))
+    sent = read_checkpoint(needed(inputs)[0])
+    assert not sent.findings
+    assert read_settings(sent.adapter).fields == read_settings(inputs.own.adapter).fields
+    assert hash_of(sent.adapter) == hash_of(inputs.own.adapter)
+
+
+def test_check_knows_that_no_container_applies_these(copied, tmp_path):
+    source = tmp_path / "base"
+    trainers.as_mlx(tmp_path).rename(source / "tuned")
+    assert verdict("fine-tune-lost", source, image="vllm", env=live_adapter("tuned")) == "error"
+    shutil.rmtree(source / "tuned")
+    assert verdict("fine-tune-lost", trainers.as_verl(tmp_path), image="vllm") == "error"
+
+
+@pytest.mark.parametrize("folder", ["adapter", "lora_adapter"])
+def test_an_adapter_below_a_full_model_is_judged_by_its_base(fine_tune, copied, tmp_path, folder):
+    merged = tmp_path / "merged"
+    firstping.build(copied, merged, dtype="float32")
+    for model in (merged, tmp_path / "base"):
+        shutil.copytree(copied, model / folder)
+    assert f"the fine-tune is the adapter in {folder}/" in refusal_of(tmp_path / "base").message
+    assert not assert_builds(merged, fine_tune.live).findings
+    edit_json(merged / folder / "adapter_config.json", base_model_name_or_path=str(tmp_path / "gone"))
+    assert "is not applied" in assert_builds(merged, fine_tune.live).findings[0].message

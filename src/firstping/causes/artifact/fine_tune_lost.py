@@ -64,7 +64,9 @@ def a_shipped_adapter_is_applied(deployment: Deployment) -> Findings:
 def a_live_adapter_is_in_pefts_layout(deployment: Deployment) -> Findings:
     for name, folder in deployment.serving.adapter_folders.items():
         adapter = read_checkpoint(deployment.artifact.below(folder) if folder else deployment.artifact).adapter
-        if adapter and (adapter.format != "PEFT" or grouping_of(adapter, deployment.model.config).parameters):
+        has_experts = adapter and adapter.config.get("target_parameters")
+        grouped = adapter and has_experts and grouping_of(adapter, deployment.model.config).parameters
+        if adapter and (adapter.format != "PEFT" or grouped):
             tool = "Unsloth" if adapter.format == "PEFT" else adapter.format
             message = f"the adapter {name} is in {tool}'s own layout, and the container reads only PEFT's"
             yield CAUSE.error(message, fix="merge it with `firstping build`", at=adapter.config_location)

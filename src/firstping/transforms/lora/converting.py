@@ -1,5 +1,6 @@
 """Rewrites another tool's adapter as the PEFT adapter with the same effect, for the merge and for recording."""
 
+import re
 from dataclasses import replace
 
 from firstping.checkpoint.config import says_tied
@@ -7,6 +8,7 @@ from firstping.checkpoint.mlx import FUSE, SAME_WEIGHTS
 from firstping.checkpoint.model import Adapter, Checkpoint
 from firstping.checkpoint.names import unwrapped
 from firstping.checkpoint.tensor import Tensor
+from firstping.checkpoint.text import read_json
 from firstping.checkpoint.views import transposed
 from firstping.findings import Finding
 from firstping.transforms.dequantize.stored_experts import unstacked
@@ -16,11 +18,13 @@ from firstping.transforms.lora.settings import read_settings, unmergeable
 from firstping.transforms.lora.stacking import stack_experts
 from firstping.transforms.lora.unsloth import grouping_of
 
+_QUANTIZED_NAME = re.compile(r"[-_]\d-?bit", re.IGNORECASE)
+
 
 def as_peft(adapter: Adapter, base: Checkpoint) -> tuple[Adapter, list[Finding]]:
     """Return the adapter in PEFT's layout, and what was assumed. Its `format` says what it was converted from."""
     if adapter.format == "mlx-lm":
-        return stack_experts(_fitted_from_mlx(adapter, base), base.config), []
+        return stack_experts(_fitted_from_mlx(adapter, base), base.config), _trained_on_codes(adapter, base)
     if (stacked := stack_experts(adapter, base.config)) is not adapter:
         tensors = {name.replace(".router.linear.", ".router."): tensor for name, tensor in stacked.tensors.items()}
         return replace(stacked, tensors=tensors, format="Unsloth"), []
@@ -61,3 +65,12 @@ def _fitted_from_mlx(adapter: Adapter, base: Checkpoint) -> Adapter:
         if says_tied(base.config) and (b := tensors.get(f"{name.removesuffix('A')}B")):
             tensors |= {"lm_head.lora_A.weight": transposed(b), "lm_head.lora_B.weight": transposed(tensors[name])}
     return replace(adapter, tensors=unstacked(tensors, base.config))
+
+
+def _trained_on_codes(adapter: Adapter, base: Checkpoint) -> list[Finding]:
+    """Warn where the adapter names a quantized base, such as mlx-community's, and an unquantized one replaces it."""
+    named = adapter.config["base_model_name_or_path"] or ""
+    if not _QUANTIZED_NAME.search(named) or "quantization" in read_json(base.source.files["config.json"]):
+        return []
+    message = f"the adapter was trained on {named}, whose quantized weights differ slightly from this base's"
+    return [Finding("trained-on", "warning", message, "name that one with --base, if it can be had", base.source.uri)]
