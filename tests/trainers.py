@@ -67,7 +67,7 @@ def expert_factors(weights, scale=2.0):
 
 
 def mlx_experts(folder, model_type, block):
-    """Return mlx-lm's adapter of a layer's experts, and the model that its `fuse` would give."""
+    """Return mlx-lm's adapter of a layer's experts, router and queries, and the model that its `fuse` would give."""
     moe_adapter(folder, model_type)
     live, tensors = tiny.load(folder / "base"), {}
     experts = live.model.layers[1].mlp.experts
@@ -79,6 +79,13 @@ def mlx_experts(folder, model_type, block):
     for part, view in zip(("gate_proj", "up_proj", "down_proj"), views, strict=True):
         a, b = expert_factors(view)
         tensors |= {f"model.layers.1.{block}.{part}.lora_a": a, f"model.layers.1.{block}.{part}.lora_b": b}
+    router = "router" if model_type == "gpt_oss" else "gate"
+    for stored, module in {
+        "self_attn.q_proj": "self_attn.q_proj",
+        f"{block.split('.')[0]}.{router}": f"mlp.{router}",
+    }.items():
+        a, b = expert_factors(live.model.layers[1].get_submodule(module).weight.data[None])
+        tensors |= {f"model.layers.1.{stored}.lora_a": a[0].T, f"model.layers.1.{stored}.lora_b": b[0].T}
     return save_mlx(folder, tensors), live
 
 

@@ -78,8 +78,7 @@ def aimed_at(model: Model, adapter: Adapter) -> Adapter:
     config = {
         "peft_type": "LORA",
         "use_dora": settings.fields.use_dora,
-        # A pattern, since peft would take gate_proj in a list for the experts of transformers 4.
-        "target_modules": "|".join(map(re.escape, layers)) or [],
+        "target_modules": layers,
         "target_parameters": [*fused.values(), *bare] or None,
         "rank_pattern": {re.escape(target): settings.rank(name) for target, name in scaled_as.items()},
         "alpha_pattern": {

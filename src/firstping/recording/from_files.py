@@ -23,7 +23,7 @@ from firstping.recording.converted import aimed_at, readable_adapter, readable_m
 from firstping.recording.live import Model
 from firstping.recording.loading import explained, load_model, load_tokenizer, quickened, secluded, with_adapter
 from firstping.recording.record import record
-from firstping.storage.files import File
+from firstping.storage.files import File, MemoryFile
 from firstping.storage.folder import LocalFile
 from firstping.storage.output import MANIFEST
 from firstping.transforms.dequantize.mlx import mlx_codes
@@ -129,6 +129,9 @@ def _placed_adapter(own: Checkpoint, adapter: Adapter, base: Model, folder: Path
 
 
 def _place(file: File, path: Path, progress: Progress) -> None:
+    if isinstance(file, MemoryFile):
+        path.write_bytes(file.read())
+        return
     if isinstance(file, LocalFile):
         try:
             path.symlink_to(file.path.resolve())
