@@ -55,6 +55,12 @@ def test_a_template_that_the_trainer_saved_raises_no_alarm(source):
     assert not built_with(source, "training_args.yaml", "template: my_own\n")
 
 
+def test_a_template_that_is_given_raises_no_alarm(source):
+    assert not built_with(
+        source, "training_args.yaml", "template: vicuna", chat_template=source / "chat_template.jinja"
+    )
+
+
 def test_axolotls_inline_template_is_served(source):
     config = f"base_model: b\ndatasets:\n- chat_template: jinja\n  chat_template_jinja: {json.dumps(CHATML)}\n"
     assert not built_with(source, "axolotl.yml", config)

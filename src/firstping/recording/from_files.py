@@ -58,7 +58,7 @@ def record_files(inputs: Inputs, recipe: Recipe, probes: Sequence[OwnProbe], pro
             base_model = None
             if readable_base and base_folder:
                 trained_on = recipe.trained_on if readable_base is base else None  # or it is unpacked as trained
-                base_model = load_model(readable_base, base_folder, trained_on, scratch / "a")
+                base_model = load_model(readable_base, base_folder, trained_on, scratch / "a", recipe.unquantized)
             if adapter:
                 adapter = _placed_adapter(own, adapter, base_model, own_folder, progress)
                 model, base_model = with_adapter(base_model, own, adapter, own_folder, scratch / "a"), None

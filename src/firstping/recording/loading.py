@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from firstping.checkpoint.model import Adapter, Checkpoint
 from firstping.checkpoint.names import embedding_name, unwrapped
 from firstping.errors import FirstpingError, refusal
 from firstping.recording.live import Model
+from firstping.transforms.dequantize.linears import skip_patterns
 from firstping.transforms.recipe import TrainedOn
 from firstping.words import some
 
@@ -31,7 +32,13 @@ def load_tokenizer(own: Checkpoint, own_folder: Path, base_folder: Path | None) 
         return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
-def load_model(stored: Checkpoint, folder: Path, trained_on: TrainedOn | None, scratch: Path) -> Model:
+def load_model(
+    stored: Checkpoint,
+    folder: Path,
+    trained_on: TrainedOn | None,
+    scratch: Path,
+    unquantized: Sequence[str] | None = None,
+) -> Model:
     """In float32 where that fits in memory. What does not fit as it is stored is offloaded to disk."""
     usable_bytes = int(_USABLE_RAM * psutil.virtual_memory().available)
     roomy = 4 * sum(tensor.count for tensor in stored.tensors.values()) < usable_bytes
@@ -44,6 +51,7 @@ def load_model(stored: Checkpoint, folder: Path, trained_on: TrainedOn | None, s
             load_in_4bit=trained_on != "int8",
             bnb_4bit_quant_type="fp4" if trained_on == "fp4" else "nf4",
             bnb_4bit_compute_dtype=torch.float32 if roomy else torch.bfloat16,
+            llm_int8_skip_modules=skip_patterns(unquantized, stored),
         )
     multimodal = "vision_config" in stored.config
     loader = transformers.AutoModelForImageTextToText if multimodal else transformers.AutoModelForCausalLM

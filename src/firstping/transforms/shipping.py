@@ -27,7 +27,7 @@ _CHOSEN_IN_TRAINING = ("bos_token", "eos_token", "pad_token", "chat_template")
 
 
 def with_serving_files(
-    model: Checkpoint, own: Checkpoint, base: Checkpoint | None, *, template_given: bool = False
+    model: Checkpoint, own: Checkpoint, base: Checkpoint | None, *, template_given: bool
 ) -> Checkpoint:
     """`own` is the source as it was read. Tokenizer files are copied, since saving them anew can change ids."""
     tokenizer = own if has_vocabulary(own.files) else _lender(model, own, base)
