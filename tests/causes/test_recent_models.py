@@ -7,6 +7,7 @@ from hashlib import sha256
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoConfig
 
 import firstping
 from firstping.causes.account.no_internet import CAUSE
@@ -18,6 +19,7 @@ from firstping.errors import FirstpingError
 from firstping.facts.images import parse_image
 from firstping.spec import Spec
 from firstping.storage.folder import read_folder
+from firstping.transforms.repair.config import respell_axial_rope
 from tests import tiny
 from tests.causes.judging import found, model, verdict
 from tests.command import firstping as run
@@ -93,6 +95,22 @@ def test_a_multimodal_model_takes_its_bases_processor_or_serves_text_only(tmp_pa
     assert [verdict("tokenizer-missing", each, image="vllm") for each in (tuned, base)] == ["error", "passed"]
     assert firstping.plan(tuned, **PLANNING).env["SM_VLLM_LANGUAGE_MODEL_ONLY"] == "true"
     assert "SM_VLLM_LANGUAGE_MODEL_ONLY" not in firstping.plan(tuned, base=base, **PLANNING).env
+
+
+def test_a_towers_rope_gets_the_name_that_the_images_transformers_knows(tmp_path):
+    saved = AutoConfig.for_model("mistral3").to_dict()
+    text = {"model_type": "mistral", **SIZES}
+    small(
+        tmp_path / "in",
+        "mistral",
+        "M",
+        config={"model_type": "mistral3", "text_config": text, "vision_config": saved["vision_config"]},
+    )
+    assert verdict("config-too-new", tmp_path / "in", image="vllm:0.27.1") == "error"
+    config = respell_axial_rope(read_checkpoint(read_folder(tmp_path / "in"))).config
+    assert config["vision_config"]["rope_parameters"]["rope_type"] == "default"
+    reread = AutoConfig.for_model(**config["vision_config"])
+    assert reread.rope_parameters == saved["vision_config"]["rope_parameters"]
 
 
 def test_a_template_that_vllm_ignores_for_gpt_oss_is_a_warning(tmp_path):

@@ -12,7 +12,7 @@ from firstping.facts.architectures import transformers_has
 from firstping.facts.rope import default_theta
 from firstping.facts.versions import version_of
 from firstping.findings import Finding, Severity
-from firstping.transforms.repair.config import spell_both_ways
+from firstping.transforms.repair.config import respell_axial_rope, spell_both_ways
 from firstping.words import some
 
 CAUSE = Cause(
@@ -39,6 +39,8 @@ CAUSE = Cause(
     ),
 )
 
+_TOWERS_FROM_TRANSFORMERS = ("pixtral", "gemma4_vision")
+"""vLLM builds their RoPE with transformers' code, and has its own for other towers."""
 _NEWER = "use a newer image, such as --image vllm"
 _JSON_THAT_MUST_LOAD = re.compile(
     r"(?:(?:tokenizer_|(?:pre)?processor_)?config|tokenizer|special_tokens_map|added_tokens|\w[\w.]*\.index)\.json"
@@ -81,6 +83,23 @@ def what_transformers_5_wrote_is_read(deployment: Deployment) -> Findings:
         at=model.source.locate("config.json"),
         repairable=True,
     )
+
+
+@CAUSE.rule
+def the_towers_rope_is_known(deployment: Deployment) -> Findings:
+    model = deployment.model
+    tower = model.config.get("vision_config")
+    if not isinstance(tower, dict) or tower.get("model_type") not in _TOWERS_FROM_TRANSFORMERS:
+        return
+    library = _transformers(deployment)
+    if respell_axial_rope(model) is not model and (severity := library.older_than(5, 17)):
+        yield CAUSE.finding(
+            severity,
+            f"the vision tower's rope_type is axial, which transformers 5.15 stops at; this is {library}",
+            fix="run `firstping build`, or change it to default, which means the same",
+            at=model.source.locate("config.json"),
+            repairable=True,
+        )
 
 
 @CAUSE.rule

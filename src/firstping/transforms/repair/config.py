@@ -22,6 +22,19 @@ def spell_both_ways(model: Checkpoint) -> Checkpoint:
     return model.after(step, config=config)
 
 
+def respell_axial_rope(model: Checkpoint) -> Checkpoint:
+    """Call a tower's `axial` RoPE `default`, as published. transformers 5.15 rejects the one, and 5.27 reads both."""
+    config = _without_axial(model.config)
+    if config == model.config:
+        return model
+    return model.after("named the vision tower's RoPE as transformers 5.15 does", config=config)
+
+
+def _without_axial(config: Json) -> dict[str, Any]:
+    inner = {key: _without_axial(part) if isinstance(part, dict) else part for key, part in config.items()}
+    return inner | {"rope_type": "default"} if inner.get("rope_type") == "axial" else inner
+
+
 def _respelled(config: Json) -> tuple[dict[str, Any], list[str]]:
     older = _rope(config)
     if config.get("model_type") in _OWN_EXPERT_COUNT and "num_local_experts" in config:

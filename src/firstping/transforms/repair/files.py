@@ -3,7 +3,7 @@
 from firstping.checkpoint.chat import default_template
 from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.tokenizer import Tokenizer
-from firstping.transforms.repair.config import spell_both_ways
+from firstping.transforms.repair.config import respell_axial_rope, spell_both_ways
 from firstping.transforms.repair.encoding import plain_utf8
 from firstping.transforms.repair.stopping import require_an_end, stop_at_end_of_turn, stop_at_tokens
 from firstping.transforms.repair.templates import inline_template, use_template
@@ -20,6 +20,7 @@ def repair_files(model: Checkpoint, *, chat_template: str | None, stop: tuple[st
     tokenizer = Tokenizer(model)
     model = drop_tekken(model)
     model = plain_utf8(model)
+    model = respell_axial_rope(model)
     model = spell_both_ways(model)
     model = respell_tokenizer_config(model)
     model = join_merges(model, tokenizer)

@@ -38,6 +38,13 @@ SIGNATURES = (
         example="ValueError: Unknown RoPE scaling type llama3",
     ),
     Signature(
+        needle="does not support non-default RoPE",
+        pattern=r"rope_type=axial",
+        says="the vision tower's rope_type is axial, a name that the image's transformers does not know",
+        fix="run `firstping build`, which changes it to default",
+        example="ValueError: PixtralRotaryEmbedding does not support non-default RoPE, but got rope_type=axial",
+    ),
+    Signature(
         needle="is not implemented or invalid",
         pattern=r"rope scaling type (?P<kind>\w+)",
         says="this TGI does not know RoPE of the kind {kind}",
