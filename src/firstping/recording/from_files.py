@@ -51,8 +51,7 @@ def record_files(inputs: Inputs, recipe: Recipe, probes: Sequence[OwnProbe], pro
         scratch = Path(name).absolute()
         own_folder = _laid_out(own, None if adapter else readable_own, scratch / "own", progress)
         base_folder = _laid_out(base, readable_base, scratch / "base", progress) if base else None
-        # peft copies offloaded weights to their own path less its first slash, so below the working folder.
-        with progress.waiting("Loading the model with transformers"), secluded(), chdir(scratch):
+        with progress.waiting("Loading the model with transformers"), secluded():
             tokenizer = load_tokenizer(own, own_folder, base_folder)
             tokenizer.chat_template = recipe.chat_template or served_template(own, base) or tokenizer.chat_template
             base_model = None
@@ -61,7 +60,10 @@ def record_files(inputs: Inputs, recipe: Recipe, probes: Sequence[OwnProbe], pro
                 base_model = load_model(readable_base, base_folder, trained_on, scratch / "a", recipe.unquantized)
             if adapter:
                 adapter = _placed_adapter(own, adapter, base_model, own_folder, progress)
-                model, base_model = with_adapter(base_model, own, adapter, own_folder, scratch / "a"), None
+                # peft copies offloaded weights to their own path less its first slash, so below the working folder.
+                # The source's paths may be relative, so none of its files is read in there.
+                with chdir(scratch):
+                    model, base_model = with_adapter(base_model, own, adapter, own_folder, scratch / "a"), None
             else:
                 model = load_model(readable_own, own_folder, None, scratch / "b")
         with progress.waiting("Scoring the probes"), secluded(), chdir(scratch), explained(own):

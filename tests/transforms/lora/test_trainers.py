@@ -276,3 +276,10 @@ def test_an_adapter_below_a_full_model_is_judged_by_its_base(fine_tune, copied, 
     assert not assert_builds(merged, fine_tune.live).findings
     edit_json(merged / folder / "adapter_config.json", base_model_name_or_path=str(tmp_path / "gone"))
     assert "is not applied" in assert_builds(merged, fine_tune.live).findings[0].message
+
+
+@pytest.mark.parametrize("name", ["adapter", pytest.param("mlx", marks=slow)])
+def test_a_relative_path_is_recorded(fine_tune, copied, tmp_path, monkeypatch, name):
+    trainers.as_mlx(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert_scores(firstping.fingerprint(name, base="base"), fine_tune.live)
