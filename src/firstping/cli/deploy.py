@@ -45,12 +45,16 @@ from firstping.cli.settings_keys import turned_off
 def deploy(as_json: bool, **arguments: Any) -> int:
     """Build SOURCE, serve it, and ask it a question.
 
-    SOURCE holds a PEFT adapter or a full checkpoint. It is a folder, a .tar.gz, .tar or .zip, a Hub id, an s3:// URI,
-    training-job:NAME or model-package:GROUP.
-    No option is needed. The plan and its cost are shown before anything is spent.
-    An endpoint that already has the name is updated in place, and keeps its options.
+    \b
+    SOURCE holds a PEFT adapter or a full checkpoint. It is a folder, a .tar.gz,
+    .tar or .zip, a Hub id, an s3:// URI, training-job:NAME or
+    model-package:GROUP.
 
-    To drop one, pass --no-OPTION.
+    No option is needed. The plan and its cost are shown before anything is spent.
+
+    \b
+    An endpoint that already has the name is updated in place, and keeps its
+    options. To drop one, pass --no-OPTION.
 
     \b
     Examples:
