@@ -5,6 +5,7 @@ from firstping.checkpoint.model import Checkpoint
 from firstping.checkpoint.tokenizer import Tokenizer
 from firstping.transforms.repair.config import respell_axial_rope, spell_both_ways
 from firstping.transforms.repair.encoding import plain_utf8
+from firstping.transforms.repair.for_vllm import spell_scaling_for_vllm
 from firstping.transforms.repair.stopping import require_an_end, stop_at_end_of_turn, stop_at_tokens
 from firstping.transforms.repair.templates import inline_template, use_template
 from firstping.transforms.repair.tokenizer import (
@@ -21,6 +22,7 @@ def repair_files(model: Checkpoint, *, chat_template: str | None, stop: tuple[st
     model = drop_tekken(model)
     model = plain_utf8(model)
     model = respell_axial_rope(model)
+    model = spell_scaling_for_vllm(model)
     model = spell_both_ways(model)
     model = respell_tokenizer_config(model)
     model = join_merges(model, tokenizer)

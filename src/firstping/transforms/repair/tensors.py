@@ -4,6 +4,7 @@ from firstping.checkpoint.model import Checkpoint
 from firstping.transforms.repair.architecture import drop_needless_code, drop_provenance, name_architecture
 from firstping.transforms.repair.experts import split_experts
 from firstping.transforms.repair.falcon import keep_falcon_early, make_falcon_native
+from firstping.transforms.repair.for_vllm import add_shared_key_norms
 from firstping.transforms.repair.names import drop_buffers, restore_disk_names, strip_language_model, strip_wrappers
 
 
@@ -16,6 +17,7 @@ def repair_tensors(model: Checkpoint, *, keep_early_falcon: bool = False) -> Che
         split_experts,
         restore_disk_names,
         strip_language_model,
+        add_shared_key_norms,
         name_architecture,
         drop_provenance,
     ):
