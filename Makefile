@@ -5,7 +5,7 @@ READY := .venv/.ready
 # Without cached bytecode, importing torch takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format test-engines test-exhaustive test-install test-aws compare-aws fuzz bench facts docs
+.PHONY: demo test lint format test-engines test-default-image test-families test-exhaustive test-install test-aws compare-aws fuzz bench facts docs
 
 demo: $(READY) out/example-adapter/adapter_config.json
 	$(BIN)/firstping deploy out/example-adapter --local --once --prompt "What is the code word?"
@@ -24,9 +24,20 @@ format: $(READY)
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
+# On the default image's vLLM, and then on one newer than any image's.
 test-engines: $(READY)
 	scripts/install-engines
 	$(BIN)/pytest -m engines
+	FIRSTPING_VLLM_PYTHON=$(CURDIR)/.engines/vllm/bin/python $(BIN)/pytest -m engines -k 'not toolkit'
+
+test-default-image: $(READY)
+	scripts/install-engines vllm-default
+	$(BIN)/pytest -m engines tests/test_default_image.py
+
+# FAMILIES may name some. Without it, each that has not yet passed is run.
+test-families: $(READY)
+	scripts/install-engines vllm-default
+	$(BIN)/python -m scripts.families $(FAMILIES)
 
 test-exhaustive: $(READY)
 	$(BIN)/pytest -n auto -m exhaustive

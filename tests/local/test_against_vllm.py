@@ -1,18 +1,16 @@
 """The same requests to real vLLM and to our server, both started by the launcher."""
 
-import os
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from firstping.local import launch
 from tests import tiny
 from tests.local.client import Heard, chat, completion, post
+from tests.standin.engines import VLLM_PYTHON
 
 pytestmark = pytest.mark.engines
 
-INSTALLED = Path(__file__).parents[2] / ".engines/vllm/bin/python"
 ENV = {
     "SM_VLLM_MODEL": "/opt/ml/model",
     "SM_VLLM_SERVED_MODEL_NAME": "tuned",
@@ -78,8 +76,7 @@ REFUSED = [
 def urls(tmp_path_factory):
     folder = tiny.save(tiny.model(hidden_size=256), tmp_path_factory.mktemp("model"))
     with pytest.MonkeyPatch.context() as patch, ExitStack() as servers:
-        if "FIRSTPING_VLLM_PYTHON" not in os.environ and INSTALLED.exists():
-            patch.setenv("FIRSTPING_VLLM_PYTHON", str(INSTALLED))
+        patch.setenv("FIRSTPING_VLLM_PYTHON", str(VLLM_PYTHON))
         yield [
             servers.enter_context(launch.start(folder, ENV, engine=engine, port=0, progress=Heard())).url
             for engine in ("transformers", "vllm")

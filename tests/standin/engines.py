@@ -16,7 +16,10 @@ from tests.standin.scripted import Scripted
 
 ENGINES = ("scripted", "transformers", "vllm", "toolkit")
 MODEL_DIR = "/opt/ml/model"
-VLLM_PYTHON = Path(__file__).parents[2] / ".engines/vllm/bin/python"
+# The default image's vLLM, unless the variable names another.
+VLLM_PYTHON = Path(
+    os.environ.get("FIRSTPING_VLLM_PYTHON", Path(__file__).parents[2] / ".engines/vllm-default/bin/python")
+)
 TOOLKIT = Path(__file__).parents[2] / ".engines/toolkit"
 
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1"}
@@ -28,6 +31,8 @@ _VLLM_ON_CPU = {
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the worker runs in the engine's process
+    "TORCH_COMPILE_DISABLE": "1",  # even in eager mode, a few functions would be compiled with g++
 }
 
 
@@ -41,8 +46,10 @@ def start(standin, container, folder: Path, log):
     if standin.engine == "transformers":
         return _with_flags([sys.executable, "-m", "firstping.local.server"], environment, log)
     if standin.engine == "vllm":
-        # This build's `vllm serve` cannot find its own package; the module can.
-        command = [str(VLLM_PYTHON), "-m", "vllm.entrypoints.openai.api_server", "--enforce-eager"]
+        # -P, or this folder's modules would hide vLLM's dependencies.
+        command = [str(VLLM_PYTHON), "-P", str(Path(__file__).with_name("start_vllm.py")), "--enforce-eager"]
+        # The CPU's RoPE kernel gives LFM2 wrong scores from the second token on. vLLM's plain torch version does not.
+        command += ["--compilation-config", '{"custom_ops": ["all", "-rotary_embedding"]}']
         return _with_flags(command, environment | _VLLM_ON_CPU, log)
     if standin.engine == "toolkit":
         return Toolkit(environment, folder, log)

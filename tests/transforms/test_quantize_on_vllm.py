@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,12 +10,12 @@ import torch
 from firstping.local import launch
 from tests import tiny
 from tests.local.client import Heard, completion, post
+from tests.standin.engines import VLLM_PYTHON
 from tests.transforms.merging import EXPERTS, multimodal_gemma3
 from tests.transforms.quantizing import FP8, INT4, SCHEMES, built
 
 pytestmark = pytest.mark.engines
 
-PYTHON = os.environ.get("FIRSTPING_VLLM_PYTHON", str(Path(__file__).parents[2] / ".engines/vllm/bin/python"))
 ENV = {
     "SM_VLLM_MODEL": "/opt/ml/model",
     "SM_VLLM_MAX_MODEL_LEN": "128",
@@ -65,7 +64,7 @@ def test_vllm_accepts_each_config_and_finds_the_modules_that_were_kept(tmp_path)
             out = tmp_path / f"{family}-{scheme.kind}"
             built(tiny.save(network, tmp_path / family), out, scheme)
             expected[str(out)] = (int(scheme.kind[-1]), IGNORED[family])
-    command = [PYTHON, "-c", VALIDATE, json.dumps(expected)]
+    command = [VLLM_PYTHON, "-c", VALIDATE, json.dumps(expected)]
     run = subprocess.run(command, capture_output=True, text=True, env=os.environ | ENV, check=False)
     assert run.returncode == 0, run.stderr
 
@@ -75,7 +74,7 @@ def test_vllm_scores_tokens_as_transformers_does(tmp_path, monkeypatch, scheme, 
     """Rounded activations fall differently in each engine. The CPU build has no kernel for int8 weights."""
     if scheme is INT4 and torch.backends.cpu.get_cpu_capability() == "AVX2":
         pytest.skip("vLLM builds its int4 kernel for AVX-512, and not for AVX2")
-    monkeypatch.setenv("FIRSTPING_VLLM_PYTHON", PYTHON)
+    monkeypatch.setenv("FIRSTPING_VLLM_PYTHON", str(VLLM_PYTHON))
     built(tiny.save(tiny.model(hidden_size=256, initializer_range=0.05), tmp_path / "model"), tmp_path / "out", scheme)
     ids = torch.randint(3, tiny.VOCAB, (64,), generator=torch.Generator().manual_seed(0))
     with launch.start(tmp_path / "out", ENV, engine="vllm", port=0, progress=Heard()) as server:

@@ -1,9 +1,7 @@
 """A real fine-tune of the example's base through real vLLM: built rightly, and in six wrong ways."""
 
 import json
-import os
 import shutil
-from pathlib import Path
 from pydoc_data.topics import topics
 
 import peft
@@ -17,11 +15,11 @@ import firstping
 from firstping.local import launch
 from tests import tiny
 from tests.local.client import Heard
+from tests.standin.engines import VLLM_PYTHON
 
 pytestmark = pytest.mark.engines
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-INSTALLED = Path(__file__).parents[2] / ".engines/vllm/bin/python"
 ENV = {
     "SM_VLLM_MAX_MODEL_LEN": "1024",
     "SM_VLLM_ENFORCE_EAGER": "true",
@@ -110,8 +108,7 @@ def another_chat_template(adapter, folder):
 
 @pytest.fixture
 def verdict_on(adapter, tmp_path, monkeypatch):
-    if "FIRSTPING_VLLM_PYTHON" not in os.environ and INSTALLED.exists():
-        monkeypatch.setenv("FIRSTPING_VLLM_PYTHON", str(INSTALLED))
+    monkeypatch.setenv("FIRSTPING_VLLM_PYTHON", str(VLLM_PYTHON))
 
     def verdict_on(deployment):
         deployment(adapter, tmp_path / "served")
