@@ -10,7 +10,7 @@ from operator import attrgetter
 import msgspec
 from threadpoolctl import threadpool_limits
 
-from firstping.building.carrying import contradictions, in_words, require_fresh
+from firstping.building.carrying import contradictions, in_words, require_fresh, skips_thinking
 from firstping.building.inputs import Inputs
 from firstping.building.integrity import require_undamaged
 from firstping.building.manifest import Manifest, Origin, storable
@@ -64,6 +64,7 @@ class Artifact:
         model = model.noting(*doubts)
         if inputs.fingerprint is None:
             return cls(inputs, recipe, model, None, unrounded, rounders)
+        model = replace(model, skips_thinking=skips_thinking(inputs.fingerprint, model))
         model = model.after(in_words(inputs.fingerprint)).noting(*contradictions(inputs.fingerprint, recipe, model))
         return cls(inputs, recipe, model, inputs.fingerprint, unrounded, rounders)
 

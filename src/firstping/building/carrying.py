@@ -1,6 +1,8 @@
 """Takes a fingerprint into a build: it says how the base was loaded, and it must be this adapter's."""
 
 from collections.abc import Iterator
+from math import exp
+from statistics import fmean
 
 from firstping.checkpoint.chat import default_template
 from firstping.checkpoint.floats import cast
@@ -49,6 +51,16 @@ def contradictions(fingerprint: Fingerprint, recipe: Recipe, model: Checkpoint) 
         message = "the fingerprint was recorded with another chat template, so expect the verdict mismatch"
         fix = "drop the option or, if training used this template, set it as tokenizer.chat_template and record again"
         yield Finding("fingerprint-stale", "warning", message, fix, "--chat-template")
+
+
+def skips_thinking(fingerprint: Fingerprint, model: Checkpoint) -> bool:
+    """Whether the model as trained is unlikely to write `<think>` where its template put one in the probes."""
+    probes = [probe for probe in fingerprint.probes if "<think>" in probe.text]
+    if not probes or not (opening := Tokenizer(model).added.get("<think>")):
+        return False
+    scored = (pair for probe in probes for pair in zip(probe.ids[1:], probe.trained, strict=True))
+    chances = [exp(min(score, 0)) for token, score in scored if token == opening.id]
+    return bool(chances) and fmean(chances) < 0.5
 
 
 def in_words(fingerprint: Fingerprint) -> str:

@@ -49,6 +49,8 @@ class Checkpoint:
     """Defects met while reading, and what the transforms have to say."""
     steps: tuple[str, ...] = ()
     """What the transforms did, in words."""
+    skips_thinking: bool = False
+    """Its fingerprint shows that it does not write the `<think>` with which its template begins a reply."""
 
     def after(self, step: str, **changes: Any) -> "Checkpoint":
         """A copy with these changes, which records the step that made them."""

@@ -86,17 +86,20 @@ def _first(parsers: tuple[Parser, ...], model: Checkpoint, vllm: str | None) -> 
             re.search(mark, model.chat_template or "", re.DOTALL) for mark in parser.marks
         ):
             usable = version_of(vllm) >= parser.since and all(_has(model, token) for token in parser.tokens)
-            swallows = parser.closed_by and _answers_directly(model.chat_template or "", parser.closed_by)
+            swallows = parser.closed_by and _answers_directly(
+                model.chat_template or "", parser.closed_by, model.skips_thinking
+            )
             return parser.name if usable and not swallows else None
     return None
 
 
 @lru_cache(maxsize=4)
-def _answers_directly(template: str, closing: str) -> bool:
-    """Whether the template shows that a reply will not write this closing tag.
+def _answers_directly(template: str, closing: str, skips_thinking: bool) -> bool:
+    """Whether a reply will not write this closing tag.
 
-    Either the prompt has already closed the reasoning, or nothing opens it and a trained reply has none. vLLM's
-    parsers start in their reasoning state all the same (0.27.1 to 0.30.0, vllm/parser/qwen3.py).
+    Either the prompt has already closed the reasoning, or nothing opens it and a trained reply has none, by the
+    template or by the fingerprint. vLLM's parsers start in their reasoning state all the same
+    (0.27.1 to 0.30.0, vllm/parser/qwen3.py).
     """
     try:
         prompt, trained = Template(template, stand_in_tokens(template), "the chat template").around_reply()
@@ -105,7 +108,7 @@ def _answers_directly(template: str, closing: str) -> bool:
     opening = closing.replace("/", "")
     if opening in prompt or closing in prompt:
         return closing in prompt.rpartition(opening)[2]
-    return bool(trained) and closing not in trained
+    return skips_thinking or (bool(trained) and closing not in trained)
 
 
 def _has(model: Checkpoint, token: str) -> bool:
