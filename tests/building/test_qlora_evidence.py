@@ -76,6 +76,8 @@ RECORDS = [
         f"<summary>See axolotl config</summary>\n\naxolotl version: `0.21`\n```yaml\n{AXOLOTL}\n```\n",
         "nf4",
     ),
+    ("README.md", "- **load_in_4bit**: True\n\n- bnb_4bit_quant_type: **nf4** (NormalFloat)\n", "nf4"),
+    ("args.json", json.dumps({"use_qlora": False, "bits": 4, "quant_type": "nf4"}), "16bit"),
     ("qlora.yml", AXOLOTL, "nf4"),
     ("Run.YAML", AXOLOTL + "bnb_config_kwargs:\n  bnb_4bit_quant_type: 'fp4'  # mine\n", "fp4"),
     ("lora.yml", "base_model: org/base\nadapter: lora\nload_in_8bit: yes\n", "int8"),
@@ -105,6 +107,10 @@ def test_a_record_decides_however_it_was_saved_and_is_named(adapter, name, text,
         ("README.md", "A QLoRA, unlike this.\n- QLoRA: load_in_4bit: True\n```python\nload_in_4bit=True\n```\n"),
         ("config.json", '{"model_type": "llama"}'),
         ("infer.yaml", FACTORY.replace("do_train: true", "adapter_name_or_path: .") + "quantization_bit: 4\n"),
+        ("README.md", "## Inference on a small GPU\n\n- `load_in_4bit`: `True`\n"),
+        ("README.md", f"<!-- unused\n{card(**NF4)}-->\n"),
+        ("other.yml", "base_model: org/other\nadapter: qlora\nlora_r: 64\n"),
+        ("chat.yaml", "model_name_or_path: base\nadapter_name_or_path: .\nquantization_bit: 4\n"),
         ("serve.yaml", "load_in_4bit: true\n"),
         ("broken.yaml", AXOLOTL + "\t{["),
         ("deep.yaml", "[" * 600),
@@ -121,6 +127,25 @@ def test_prose_and_broken_files_are_no_evidence_and_the_cost_is_given(adapter, n
     assert recipe.trained_on is None
     assert "80.9%" in finding.message
     assert "98.1%" in finding.message
+
+
+@pytest.mark.parametrize(("folder", "named"), [("checkpoint-4", "run/checkpoint-4"), ("final", "run")])
+def test_the_runs_config_above_the_adapter_counts(adapter, tmp_path, folder, named):
+    for each in ("checkpoint-2", folder):
+        shutil.copytree(adapter, tmp_path / "run" / each)
+    (tmp_path / "run/train.yml").write_text(AXOLOTL)
+    assert decided(tmp_path / named)[0].trained_on == "nf4"
+    shutil.make_archive(tmp_path / "run", "zip", tmp_path / "run")
+    assert decided(tmp_path / named.replace("run", "run.zip"))[0].trained_on == "nf4"
+
+
+@pytest.mark.parametrize(("place", "cause"), [("base_model", "archive-layout"), ("", "fine-tune-lost")])
+def test_a_base_beside_the_checkpoints_is_not_taken_for_the_result(trained, tmp_path, place, cause):
+    shutil.copytree(trained / "base", tmp_path / "run" / place)
+    shutil.copytree(trained / "adapter", tmp_path / "run/checkpoint-2")
+    with pytest.raises(FirstpingError) as refused:
+        decided(tmp_path / "run")
+    assert refused.value.findings[0].cause == cause
 
 
 class Hostile:

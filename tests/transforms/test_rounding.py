@@ -106,6 +106,16 @@ def test_nan_or_infinity_in_any_weight_is_refused_by_name(tmp_path, fine_tune, n
     assert not [each for each in recwarn if each.category is RuntimeWarning]
 
 
+def test_an_adapter_that_moves_no_weight_is_refused(tmp_path):
+    assert refusal_of(adapter(tmp_path, 1e-7)[0]).cause == "fine-tune-lost"
+
+
+def test_nan_in_an_adapter_is_refused_by_its_tensors_name(tmp_path):
+    source, name = adapter(tmp_path, 8)[0], "base_model.model.model.layers.1.mlp.up_proj.lora_A.weight"
+    edit_tensors(source, lambda held: held | {name: held[name] * float("nan")})
+    assert name in refusal_of(source).message
+
+
 def test_a_buffer_may_hold_infinity_but_not_nan(tmp_path):
     source, name = tiny.save(tiny.model(), tmp_path / "model"), "model.vision_tower.proj.input_max"
     edit_tensors(source, lambda held: held | {name: torch.tensor(float("inf"))})

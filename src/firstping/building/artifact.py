@@ -36,6 +36,13 @@ from firstping.transforms.recipe import Recipe, Unrounded, transform_keeping_unr
 from firstping.transforms.rounding import Rounder, share_kept
 from firstping.version import __version__
 
+_LEAST_KEPT = 0.05
+_TOO_FAINT = Finding(
+    "fine-tune-lost",
+    "error",
+    "the adapter's change is too small to move any 16-bit weight, so the build would equal its base",
+    "check that it was saved after training, with the right lora_alpha; or train it longer",
+)
 _MOST_SAMPLED = 256
 """Tensors. A mixture of experts has tens of thousands."""
 
@@ -88,8 +95,9 @@ class Artifact:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """The model's, and those that follow from `quantization`."""
-        return (*self.model.findings, *(doubts_about(self.quantization) if self.quantization else ()))
+        """The model's, and those that follow from `rounding` and `quantization`."""
+        lost = [_TOO_FAINT] if self.rounding and self.rounding.kept < _LEAST_KEPT else []
+        return (*self.model.findings, *lost, *(doubts_about(self.quantization) if self.quantization else ()))
 
     def as_built(self) -> Checkpoint:
         """The model as `check` would read it from the finished artifact, but for the shards' own files."""

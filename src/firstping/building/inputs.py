@@ -15,6 +15,7 @@ from firstping.building.evidence.files import beside
 from firstping.building.evidence.settings import Evidence, of_base_name
 from firstping.building.evidence.weighing import that_counts
 from firstping.building.manifest import read_manifest
+from firstping.building.run_folder import run_files
 from firstping.checkpoint.model import Adapter, Checkpoint
 from firstping.checkpoint.read import find_checkpoint
 from firstping.checkpoint.scrubbing import scrubbed
@@ -59,10 +60,11 @@ def open_inputs(
     """Without a `fingerprint`, the one that was `saved` with the source is taken."""
     whole = open_source(source, access)
     own = sound(find_checkpoint(whole))
+    own = replace(own, run_files=run_files(own.source, whole, access))
     inputs = replace(with_base(own, base, access, fingerprint or saved(own)), whole=whole)
     if not (own.adapter and inputs.base):
         return inputs
-    evidence = list(beside(own.adapter, own.source, whole))
+    evidence = list(beside(own.adapter, own))
     is_replaced = base is not None and not _names(own.adapter, inputs.base.source)
     if is_replaced:
         evidence += filter(None, _of_replaced(own.adapter, whole, access))
@@ -117,7 +119,9 @@ def _named_base(own: Checkpoint, adapter: Adapter, recorded: Base | None, access
     location = own.source.locate("adapter_config.json")
     fix = "name the base with --base, as a Hub id, a folder or an s3:// URI"
     named, revision = _name_in(adapter), adapter.config.get("revision")
-    if _is_lost(named) and (found := _base_of_the_job(own.source, access, fix)):
+    if _is_lost(named) and (in_s3 := _in_a_channel(own.source, named)):
+        named, revision = in_s3, None
+    elif _is_lost(named) and (found := _base_of_the_job(own.source, access, fix)):
         return found
     if not named:
         raise refusal("adapter-without-base", "the adapter does not name its base", fix=fix, location=location)
@@ -162,6 +166,13 @@ def _is_lost(named: str) -> bool:
 def _names(adapter: Adapter, base: Source) -> bool:
     named = _reachable(_name_in(adapter), None)
     return bool(named) and (named.partition("@")[0] == base.uri or os.path.abspath(named) == os.path.abspath(base.uri))  # noqa: PTH100
+
+
+def _in_a_channel(source: Source, named: str) -> str | None:
+    """Return where in S3 a training job got the folder `named` from, if that was one of its input channels."""
+    parts = re.fullmatch(r"/opt/ml/input/data/([^/]+)(.*)", named)
+    uri = source.producer.channels.get(parts[1]) if parts and source.producer else None
+    return uri.rstrip("/") + parts[2].rstrip("/") if parts and uri else None
 
 
 def _base_of_the_job(source: Source, access: Access, fix: str) -> Checkpoint | None:

@@ -44,6 +44,8 @@ class Checkpoint:
     """The files that `tensors` were read from."""
     files: Mapping[str, File] = field(default_factory=dict)
     """Every other file, by its path."""
+    run_files: Mapping[str, File] = field(default_factory=dict)
+    """Those of the training run's folder, where the model lies in a folder of that, such as checkpoint-500."""
     adapter: Adapter | None = None
     findings: tuple[Finding, ...] = ()
     """Defects met while reading, and what the transforms have to say."""

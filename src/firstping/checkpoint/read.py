@@ -1,5 +1,6 @@
 """Reads a source into a Checkpoint. A defect becomes a finding, so that one bad file hides no other."""
 
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,10 +17,13 @@ from firstping.checkpoint.weights import read_files, read_weights
 from firstping.errors import FirstpingError, refusal
 from firstping.findings import Finding
 from firstping.storage.files import File, Source
+from firstping.storage.output import MANIFEST
 from firstping.words import some
 
 T = TypeVar("T")
 
+_STEP = re.compile(r"(?:^|/)checkpoint-\d+(?:/|$)")
+_FINAL = re.compile(r"final|merged|best|last|tuned|^(?:hf|model|output)$", re.IGNORECASE)
 _CONFIGS = ("config.json", "adapter_config.json")
 _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", mlx.WEIGHTS)
 VERL_ADAPTER = "lora_adapter"
@@ -90,6 +94,8 @@ def find_checkpoint(source: Source) -> Checkpoint:
     # What lies above a Trainer's checkpoint-N folders is the final model.
     outermost = [folder for folder in folders if not any(folder.startswith(f"{other}/") for other in folders)]
     finals = [folder for folder in outermost if not PurePosixPath(folder).name.startswith("checkpoint-")]
+    if finals != outermost and not all(_may_be_final(source, folder) for folder in finals):
+        finals = []
     if len(candidates := _managed_result(finals or outermost)) > 1:
         raise refusal(
             "archive-layout",
@@ -99,6 +105,12 @@ def find_checkpoint(source: Source) -> Checkpoint:
         )
     inner = _as_its_trainer_meant(read_checkpoint(source.below(candidates[0])))
     return replace(inner, steps=(f"found the model in the folder {candidates[0]}/", *inner.steps))
+
+
+def _may_be_final(source: Source, folder: str) -> bool:
+    """Whether a model beside checkpoint-N folders is the run's result, and not its base or an earlier build."""
+    is_named_so = _FINAL.search(PurePosixPath(folder).name) or f"{folder}/adapter_config.json" in source.files
+    return bool(is_named_so) and f"{folder}/{MANIFEST}" not in source.files
 
 
 def _as_its_trainer_meant(top: Checkpoint) -> Checkpoint:
@@ -128,9 +140,9 @@ def unmerged_by_verl(top: Checkpoint) -> Checkpoint | None:
     return below if below.adapter and not below.adapter.config.get("base_model_name_or_path") else None
 
 
-def adapter_folders(source: Source) -> list[str]:
-    """Return the folders that hold an adapter, but for the checkpoint-N that a Trainer leaves beside its result."""
-    folders = (folder for folder in model_folders(source) if "checkpoint-" not in folder)
+def adapter_folders(source: Source, *, steps: bool = False) -> list[str]:
+    """Return the folders that hold an adapter: a Trainer's checkpoint-N with `steps`, and otherwise the others."""
+    folders = (folder for folder in model_folders(source) if bool(_STEP.search(folder)) == steps)
     return [folder for folder in folders if f"{folder}/adapter_config.json".lstrip("/") in source.files]
 
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from firstping.checkpoint.model import Json
-from firstping.checkpoint.trainer_configs import trainer_configs
+from firstping.checkpoint.trainer_configs import is_of_another_run, names_another_base, trainer_configs
 from firstping.storage.files import File
 
 # What a user's turn holds in each family of the tools' templates. The first match counts.
@@ -49,13 +49,19 @@ class TrainedTemplate(NamedTuple):
     """Whether the tool itself records it as the one for this model."""
 
 
-def trained_templates(files: Mapping[str, File], *, adds_bos: Callable[[], bool]) -> Iterator[TrainedTemplate]:
+def trained_templates(
+    files: Mapping[str, File], adapter_config: Json, *, adds_bos: Callable[[], bool]
+) -> Iterator[TrainedTemplate]:
     """Yield what each config says. `adds_bos` tells whether the tokenizer starts a text with its BOS."""
     for file, values in trainer_configs(files):
+        if is_of_another_run(values, adapter_config):
+            continue
         if file == "args.json":
             yield from _of_swift(file, values, adds_bos)
         elif "base_model" in values or "datasets" in values or "chat_template" in values:
-            yield from _of_axolotl(file, values)
+            # Only this run's own config may replace the template. Another's can still raise a doubt.
+            is_ours = "base_model" in values and not names_another_base(values, adapter_config)
+            yield from (each if is_ours else each._replace(jinja=None) for each in _of_axolotl(file, values))
         elif values.get("stage") != "pt" and (name := _text(values, "template") or _text(values, "top.template")):
             yield TrainedTemplate(file, name, _mark_of(name), system=_text(values, "default_system"))
 
@@ -151,4 +157,6 @@ def _mark_of(name: str) -> str | None:
 
 def _text(values: Json, key: str) -> str | None:
     value = values.get(key)
-    return value if isinstance(value, str) and value.strip().lower() not in _UNSET else None
+    if not isinstance(value, str) or value.strip().lower() in _UNSET:
+        return None
+    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # YAML leaves an escaped pair apart

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from firstping.checkpoint.model import Json
@@ -33,6 +34,21 @@ def trainer_configs(files: Mapping[str, File]) -> Iterator[TrainerConfig]:
             yield TrainerConfig(name, _mapping(parse_yaml(embedded[1])))
     for name in sorted(filter(_YAML.fullmatch, files))[:_MOST_YAML_FILES]:
         yield TrainerConfig(name, _mapping(parse_yaml(lenient_text(files[name]))))
+
+
+def names_another_base(values: Json, adapter_config: Json) -> bool:
+    """Whether a config and an adapter name different bases, wherever each says that its base lies."""
+    ours = _last_part(values.get("base_model") or values.get("model_name_or_path"))
+    theirs = _last_part(adapter_config.get("base_model_name_or_path"))
+    return ours not in theirs and theirs not in ours
+
+
+def is_of_another_run(values: Json, adapter_config: Json) -> bool:
+    """Whether a config has both another base and another rank. A base alone may only have been copied elsewhere."""
+    rank = str(values.get("lora_r") or values.get("lora_rank") or "")
+    return (
+        rank.isdecimal() and rank != str(adapter_config.get("r", rank)) and names_another_base(values, adapter_config)
+    )
 
 
 def parse_yaml(text: str) -> Any:
@@ -68,3 +84,7 @@ def lenient_bytes(file: File, most_bytes: int) -> bytes:
 
 def _mapping(value: object) -> Json:
     return value if isinstance(value, dict) else {}
+
+
+def _last_part(name: object) -> str:
+    return PureWindowsPath(name).name.lower() if isinstance(name, str) else ""  # which splits at both kinds of slash

@@ -138,6 +138,8 @@ class Producer:
     # Only a training job has the rest.
     checkpoints: str = ""
     hyperparameters: Mapping[str, str] = field(default_factory=dict, repr=False)
+    channels: Mapping[str, str] = field(default_factory=dict)
+    """The S3 URI of each input, by its name."""
     role: str | None = None
     subnets: tuple[str, ...] = ()
     security_groups: tuple[str, ...] = ()

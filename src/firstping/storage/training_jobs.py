@@ -37,6 +37,10 @@ def find_job(aws: Aws, wanted: Reference) -> Producer:
         is_packed=is_packed,
         checkpoints=_checkpoints_of(job),
         hyperparameters=job.get("HyperParameters", {}),
+        channels={
+            each["ChannelName"]: each["DataSource"].get("S3DataSource", {}).get("S3Uri", "")
+            for each in job.get("InputDataConfig", ())
+        },
         role=job.get("RoleArn"),
         subnets=tuple(sorted(vpc.get("Subnets", ()))),
         security_groups=tuple(sorted(vpc.get("SecurityGroupIds", ()))),
@@ -99,9 +103,11 @@ def _failure_reason(job: Description) -> str:
     """Return the reason without the job's settings. SageMaker's toolkit ends it with the whole command line."""
     reason = re.split(r"\bCommand [\"'\[]", job.get("FailureReason", ""))[0]
     settings = (*job.get("HyperParameters", {}).values(), *job.get("Environment", {}).values())
-    for value in sorted((each.strip('"') for each in settings), key=len, reverse=True):
-        if len(value) >= _SHORTEST_SECRET_CHARS:
-            reason = reason.replace(value, HIDDEN)
+    # A value may be a command line or JSON, of which the reason quotes only a part.
+    parts = (part for each in settings for part in re.findall(r"[^\s\"'=:,{}\[\]]{8,}", each))
+    values = {*(each.strip('"') for each in settings), *parts} - {"true", "True", "false", "False"}
+    for value in sorted((each for each in values if len(each) >= _SHORTEST_SECRET_CHARS), key=len, reverse=True):
+        reason = re.sub(rf"(?<![^\W_])(?<!\w\.){re.escape(value)}(?![^\W_])", HIDDEN, reason)
     return " ".join(reason.split()) or "SageMaker gives no reason"
 
 

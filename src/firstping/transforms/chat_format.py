@@ -13,7 +13,7 @@ from firstping.errors import FirstpingError
 from firstping.findings import Finding
 from firstping.fingerprints import FILE_NAME, read_fingerprint
 
-_GIVE_IT = "give the template of training with --chat-template; to keep this one, name its chat_template.jinja there"
+_GIVE_IT = "pass --chat-template with the template of training, or with the saved chat_template.jinja to keep that"
 
 
 class ChatFormat(NamedTuple):
@@ -24,7 +24,10 @@ class ChatFormat(NamedTuple):
 
 def chat_format(own: Checkpoint, base: Checkpoint | None, saved: str | None, tokenizer: Tokenizer) -> ChatFormat:
     """Compare what the trainer's configs say with `saved`, the template that would ship otherwise."""
-    trained = list(trained_templates(own.files, adds_bos=lambda: _adds_bos(tokenizer)))
+    files = {**own.run_files, **own.files}
+    trained = list(
+        trained_templates(files, own.adapter.config if own.adapter else {}, adds_bos=lambda: _adds_bos(tokenizer))
+    )
     if not trained:
         return ChatFormat()
     # A template that differs from the base's was saved on purpose, by the trainer or by the user.
@@ -39,11 +42,11 @@ def chat_format(own: Checkpoint, base: Checkpoint | None, saved: str | None, tok
         known = "lays out a chat otherwise" if first.mark or first.jinja else "may not be the same"
         served = f"the one that would be served {known}" if saved else "there is none to serve"
         message = f"training used the chat template {first.name}, and {served}"
-        doubts.append(Finding("fine-tune-lost", "warning", message, _GIVE_IT, own.source.locate(first.file)))
+        doubts.append(Finding("fine-tune-lost", "warning", message, _GIVE_IT, files[first.file].location))
     if lacking := next((each for each in trained if each.system and each.system.strip() not in prompt), None):
         message = "training gave every chat a system prompt, which the chat template does not add"
         fix = "send it as the first message of each request, or give a template that adds it with --chat-template"
-        doubts.append(Finding("fine-tune-lost", "warning", message, fix, own.source.locate(lacking.file)))
+        doubts.append(Finding("fine-tune-lost", "warning", message, fix, files[lacking.file].location))
     return ChatFormat(None, tuple(doubts))
 
 

@@ -11,6 +11,7 @@ from firstping.errors import FirstpingError, refusal
 
 _LARGEST = {"BF16": 0x7F7F, "F16": 0x7BFF, "F8_E4M3": 0x7E, "F8_E5M2": 0x7B}
 """The bits of each type's largest finite value. All above, with either sign, are NaN or infinity."""
+_E8M0_NAN = 255
 _MAY_BE_INFINITE = re.compile(r"(?:^|[._])(?:min|max|limit|mask|masked_bias)$")
 """Buffers that hold a bound or a mask, such as Gemma 4's `input_max` and GPT-J's `masked_bias`."""
 
@@ -29,6 +30,10 @@ def finite(tensor: Tensor, refuse: Callable[[], FirstpingError]) -> Tensor:
 
 def require_finite(name: str, rows: Array, dtype: str) -> None:
     """Refuse rows of a built tensor that hold NaN, or infinity where a weight is meant."""
+    if dtype == "F8_E8M0" or (dtype == "U8" and name.endswith("_scales")):  # MXFP4's powers of two
+        if rows.max(initial=0) == _E8M0_NAN:
+            raise not_finite(name)
+        return
     if _is_finite(rows, dtype) or (_MAY_BE_INFINITE.search(name) and not np.isnan(widen(rows, dtype)).any()):
         return
     raise not_finite(name)

@@ -52,7 +52,7 @@ class Rounder:
 
     @property
     def choice(self) -> _Choice:
-        with self._lock:
+        with self._lock, np.errstate(invalid="ignore", over="ignore"):  # NaN is refused when it is written
             self._choice = self._choice or self._choose()
             return self._choice
 

@@ -15,6 +15,8 @@ _EIGHT_BIT = ("load_in_8bit", "use_8bit", "use_8bit_quantization", "int8_quantiz
 _TYPE = ("bnb_4bit_quant_type", "quant_type", "quantization_type")
 _BITS = ("quantization_bit", "quant_bits", "bits")
 _METHOD = ("quant_method", "quantization_method")
+_OF_INFERENCE = ("adapter_name_or_path", "infer_backend", "max_new_tokens")
+_OF_TRAINING = ("do_train", "learning_rate", "num_train_epochs", "max_steps")
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _MOST_SKIPPED = 2000
 
@@ -131,7 +133,8 @@ def of_a_tool(settings: Settings, where: str) -> Evidence | None:
         return _of_llama_factory(settings, where)
     if "quant_bits" in settings or "swift_version" in settings:
         return _of_swift(settings, where)
-    return of_a_script(settings, where) if "model_name_or_path" in settings else None
+    is_for_later = any(key in settings for key in _OF_INFERENCE) and not any(key in settings for key in _OF_TRAINING)
+    return of_a_script(settings, where) if "model_name_or_path" in settings and not is_for_later else None
 
 
 def of_a_script(settings: Settings, where: str) -> Evidence | None:
@@ -143,7 +146,9 @@ def of_a_script(settings: Settings, where: str) -> Evidence | None:
         if found := of_transformers(section, f"{where} ({path[0]})"):
             return found
     skipped = settings.names("llm_int8_skip_modules")
-    for key in (*_FOUR_BIT, *_EIGHT_BIT, *_BITS):
+    # With QLoRA switched off, `bits` is only an argument's default.
+    is_switched_off = any(settings.flag(key) is False for key in ("use_qlora", "qlora"))
+    for key in (*_FOUR_BIT, *_EIGHT_BIT, *(() if is_switched_off else _BITS)):
         bits = settings.text(key) if key in _BITS else settings.flag(key) and ("4" if key in _FOUR_BIT else "8")
         if bits in ("4", "8"):
             # Such scripts, TRL's among them, choose NF4, while transformers' own default is FP4.

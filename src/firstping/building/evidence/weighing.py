@@ -11,7 +11,7 @@ from firstping.transforms.recipe import TrainedOn
 from firstping.words import some
 
 COST = (
-    "in firstping's study, a QLoRA merged into the unquantized base chose the trained model's top token "
+    "in a study of one small model, a QLoRA merged into the unquantized base chose the trained model's top token "
     "80.9% of the time, against 98.1% with the base as training saw it"
 )
 _SETTLE = "pass --trained-on nf4, fp4, int8 or 16bit, whichever training used"

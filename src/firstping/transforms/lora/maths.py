@@ -2,12 +2,15 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from firstping.checkpoint.floats import as_float32
+from firstping.checkpoint.model import Adapter
 from firstping.checkpoint.tensor import Array, Tensor, Tiles, runs
+from firstping.errors import FirstpingError
 from firstping.transforms.finite import diverged, finite
 
 Factors = Callable[[], tuple[Array, Array]]
@@ -19,15 +22,20 @@ _BLOCK_VALUES = 1 << 22
 @lru_cache(maxsize=6)  # a weight is merged in several chunks, and each needs the same factors
 def values(tensor: Tensor) -> Array:
     """One of the adapter's tensors, whole. The result is shared, so it is read-only."""
-    array = as_float32(guarded(tensor)).array()
+    array = as_float32(tensor).array()
     array.flags.writeable = False
     return array
 
 
-def guarded(tensor: Tensor) -> Tensor:
-    """One of the adapter's tensors, refused on reading if its training diverged."""
-    place = tensor.span.file.location if tensor.span else None
-    return finite(tensor, partial(diverged, "the adapter holds NaN or infinity, so its training diverged", place))
+def guarded(adapter: Adapter) -> Adapter:
+    """Return the adapter with tensors that are refused on reading if its training diverged."""
+
+    def refuse(name: str) -> FirstpingError:
+        return diverged(f"the adapter's {name} holds NaN or infinity, so its training diverged", adapter.file.location)
+
+    return replace(
+        adapter, tensors={name: finite(each, partial(refuse, name)) for name, each in adapter.tensors.items()}
+    )
 
 
 def plus_product(weight: Tensor, factors: Factors) -> Tensor:

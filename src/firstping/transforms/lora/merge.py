@@ -36,7 +36,7 @@ def merge(base: Checkpoint, adapter: Adapter, *, thorough: bool = False) -> Chec
     settings = read_settings(adapter)
     if base.config.get("is_encoder_decoder") and settings.fields.task_type not in (None, "CAUSAL_LM"):
         raise not_generating(settings.fields.task_type, settings.location)
-    contents = sort_keys(adapter, settings)
+    contents = sort_keys(guarded(adapter), settings)
     model = _Model.of(base, settings)
 
     model.replace(contents.saved, shared=True)
@@ -104,7 +104,7 @@ class _Model:
 
     def replace(self, tensors: Mapping[str, Tensor], *, shared: bool) -> None:
         """`shared` says that a tied embedding or head takes the other with it."""
-        found = {self.find(name): guarded(tensor) for name, tensor in tensors.items()}
+        found = {self.find(name): tensor for name, tensor in tensors.items()}
         self.tied &= shared or self.by_token.isdisjoint(found)
         for name, tensor in found.items():
             old = self.tensors[name]
