@@ -43,7 +43,7 @@ def check_adapters_below(model: Checkpoint, open_base: Callable[[Adapter], Check
 def _equals_base(model: Checkpoint, base: Checkpoint, adapter: Adapter) -> bool | None:
     """Compare the first rows of some adapted weights. None if the two have no such weight in floats."""
     ours, theirs = DiskNames(model.tensors), DiskNames(base.tensors)
-    alike = []
+    alike: list[bool] = []
     for name, factor in adapter.tensors.items():
         weight = f"{unwrapped(name).partition('.lora_B')[0]}.weight"
         one, other = ours.find(weight), theirs.find(weight)
