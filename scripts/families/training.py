@@ -27,8 +27,8 @@ SHAPE = {
     "initializer_range": 0.08,
 }
 MOST_STEPS = 200
-MOST_LOSS = 0.4
 MARGIN = 1.5  # of each right token's logit over the next best, so that no rounding changes a greedy reply
+LEAST_CHANCE_OF_THINKING = 0.7  # well over the half at which a plan takes a fine-tune to skip its think block
 
 
 def train(family, folder):
@@ -41,7 +41,7 @@ def train(family, folder):
     loader = "AutoModelForImageTextToText" if family.wrapper and not family.merged else "AutoModelForCausalLM"
     network = getattr(transformers, loader).from_pretrained(base, dtype=torch.float32)
     live = peft.get_peft_model(network, _lora(network))
-    _fit(live, _examples(family.chat, tokenizer))
+    _fit(live, _examples(family.chat, tokenizer), tokenizer.get_added_vocab().get("<think>", -1))
     recorded = firstping.fingerprint(live, tokenizer)
     (live.merge_and_unload() if family.merged else live).save_pretrained(tuned)
     tokenizer.save_pretrained(tuned)
@@ -129,21 +129,17 @@ def _examples(chat, tokenizer):
     return examples
 
 
-def _fit(live, examples):
+def _fit(live, examples, think_id):
     optimizer = torch.optim.Adam([each for each in live.parameters() if each.requires_grad], 2e-3)
     wanted = torch.tensor([token for _, reply in examples for token in reply])
     for _ in range(MOST_STEPS):
         logits = torch.cat([_reply_logits(live, prompt, reply) for prompt, reply in examples])
-        best = logits.topk(2)
-        loss = torch.nn.functional.cross_entropy(logits, wanted)
-        if (
-            best.indices[:, 0].equal(wanted)
-            and (best.values[:, 0] - best.values[:, 1]).min() > MARGIN
-            and loss < MOST_LOSS
-        ):
+        losses, best = torch.nn.functional.cross_entropy(logits, wanted, reduction="none"), logits.topk(2)
+        is_clear = best.indices[:, 0].equal(wanted) and (best.values[:, 0] - best.values[:, 1]).min() > MARGIN
+        if is_clear and (losses[wanted == think_id].neg().exp() > LEAST_CHANCE_OF_THINKING).all():
             return
         optimizer.zero_grad()
-        loss.backward()
+        losses.mean().backward()
         torch.nn.utils.clip_grad_norm_(live.parameters(), 1.0)
         optimizer.step()
     raise RuntimeError(f"the replies were not learnt in {MOST_STEPS} steps")
