@@ -7,7 +7,7 @@ import pytest
 from firstping.local import launch
 from tests import tiny
 from tests.local.client import Heard, chat, completion, post
-from tests.standin.engines import VLLM_PYTHON
+from tests.standin.engines import VLLM_PYTHON, vllm_version
 
 pytestmark = pytest.mark.engines
 
@@ -52,17 +52,13 @@ ANSWERED = [
     completion(IDS, max_tokens=100, stop=["e", "O"]),
     completion(IDS, stop_token_ids=list(range(100, 200)), return_token_ids=True),
     completion(IDS, temperature=1, top_k=1, n=2, seed=3),
-    completion([5] * 120, max_tokens=100),
     completion(IDS, max_tokens=1, echo=True, logprobs=1, **AS_IDS, **USAGE),
 ]
 REFUSED = [
     {"inputs": "hello", "parameters": {"max_new_tokens": 5}},
     b"hello",
-    completion([5] * 128),
-    completion([5] * 140),
     completion([5, 9999]),
     completion(max_tokens=0),
-    completion(max_tokens=129),
     completion(logprobs=21),
     completion(temperature=-1),
     completion(top_p=0),
@@ -120,6 +116,22 @@ def test_both_refuse_in_the_same_words(urls, body):
     ours, theirs = (post(url, body) for url in urls)
     assert theirs[0] >= 400
     assert ours == theirs
+
+
+@pytest.mark.parametrize("body", [completion([5] * 128), completion([5] * 140), completion(max_tokens=129)])
+def test_both_refuse_what_the_context_cannot_hold(urls, body):
+    ours, theirs = (post(url, body) for url in urls)
+    assert ours[0] == theirs[0] == 400
+    if vllm_version() >= (0, 32):  # 0.28 has other words
+        assert ours == theirs
+
+
+def test_a_reply_that_might_outgrow_the_context_is_cut_short_as_by_the_newer_vllm(urls):
+    (status, ours), (vllm_status, theirs) = (post(url, completion([5] * 120, max_tokens=100)) for url in urls)
+    if vllm_version() >= (0, 32):
+        assert (status, vllm_status, differences(ours, theirs)) == (200, 200, {})
+    else:
+        assert (status, vllm_status) == (200, 400)
 
 
 def test_both_refuse_another_content_type(urls):
