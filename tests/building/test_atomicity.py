@@ -82,6 +82,7 @@ def visible(place):
         ),
     ],
 )
+@pytest.mark.exhaustive
 def test_no_mixture_looks_whole_and_the_same_command_finishes(request, old, new, kind, before, stop, stride):
     overwrite = before == "build"
     mine = MINE if overwrite else {}
@@ -121,6 +122,7 @@ def test_another_build_can_finish_a_replacement_too(request, old, new, stride):
     ("stride", "overwrite"),
     [(6, False), *(pytest.param(1, each, marks=pytest.mark.exhaustive) for each in (False, True))],
 )
+@pytest.mark.exhaustive
 def test_a_build_that_stalls_until_its_lock_is_taken_over_spoils_nothing(request, old, new, stride, overwrite):
     request.getfixturevalue("monkeypatch").setattr(s3_lock, "STALE_S", 0)
     options = ["--overwrite"] if overwrite else []
@@ -175,6 +177,7 @@ def test_the_lock_of_a_killed_build_does_not_keep_another_out(prefix, old, new, 
 
 
 @pytest.mark.parametrize("name", ["out", "out.tar.gz", "s3://models/out", "s3://models/out.tar.gz"])
+@pytest.mark.exhaustive
 def test_a_build_that_ends_while_another_reads_its_source_is_not_replaced(
     prefix, old, new, name, tmp_path, monkeypatch
 ):

@@ -117,6 +117,7 @@ def test_deploy_restores_only_what_is_missing_or_damaged(standin, deploy):
 
 
 @pytest.mark.parametrize("at", ["tokenizer.json", "firstping.json"])
+@pytest.mark.exhaustive
 def test_two_deploys_of_one_artifact_both_work(deploy, monkeypatch, at):
     stream, pending, seen = Member.stream, ["second"], []
 

@@ -118,6 +118,7 @@ def test_an_earlier_build_outlives_a_killed_overwrite_and_other_options_keep_not
 
 @pytest.mark.parametrize("mishap", [KILL, CTRL_C], ids=["kill", "ctrl-c"])
 @pytest.mark.parametrize("key", ["out", "out.tar.gz"])
+@pytest.mark.exhaustive
 def test_in_s3_nothing_looks_whole_and_no_upload_outlives_the_next_run(model, computed, s3, mishap, key):
     interrupted(mishap, model, f"s3://models/{key}")
     assert objects(s3).keys() - {".firstping.partial/lock"} == ({FIRST} if key == "out" else set())
@@ -146,6 +147,7 @@ def test_a_connection_that_drops_for_good_in_mid_upload_reports_the_upload(model
 
 
 @pytest.mark.parametrize("up_bytes", [12 * MIB, 30 * MIB])
+@pytest.mark.exhaustive
 def test_one_dropped_connection_is_retried_while_reading_or_writing(model, standin, s3, monkeypatch, up_bytes):
     for name, data in contents(model.source).items():
         s3.put_object(Bucket="models", Key=f"in/{name}", Body=data)

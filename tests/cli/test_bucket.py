@@ -100,6 +100,7 @@ def test_a_role_that_was_made_with_fewer_rights_gets_the_rest(standin, s3, with_
     assert with_own_role("two", "--bucket", PLACE).json["reply"] == "two"
 
 
+@pytest.mark.exhaustive
 def test_a_remote_build_writes_only_under_the_prefix(standin, bot, s3, with_own_role):
     assert with_own_role("one", "--bucket", PLACE, "--remote").json["reply"] == "one"
     written = [call.params["Key"] for call in standin.calls if call.operation == "PutObject"]

@@ -115,6 +115,7 @@ def test_the_first_policy_is_enough(standin, bot, deploy):
     lives_a_whole_life(standin, bot, deploy, ["--role", standin.role])
 
 
+@pytest.mark.exhaustive
 def test_the_policies_cover_every_call_of_every_option(standin, bot, deploy):
     standin.quotas, standin.prices, standin.denied_role_actions = {"ml.g6.xlarge": 3}, {"ml.g6.xlarge": 1.0}, set()
     options = [*network(standin), "--kms-key", new_key(standin), "--tag", "team=support", "--expires", "4h", *ASLEEP]

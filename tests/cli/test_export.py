@@ -151,6 +151,7 @@ def test_the_script_asks_for_what_deploy_does(standin, pipeline, fine_tune):
 
 
 @pytest.mark.parametrize("variant", ["scaled", "zero"])
+@pytest.mark.exhaustive
 def test_the_script_creates_then_does_nothing_then_updates_and_notices_a_failed_update(standin, pipeline, variant):
     standin.config_lag = 1
     first = pipeline(*VARIANTS[variant], arguments=[standin.role])

@@ -115,6 +115,7 @@ def test_delete(bot, held, calls_of, despite, form):
 
 
 @forms(PLAIN)
+@pytest.mark.exhaustive
 def test_a_write_whose_reply_is_lost_is_not_made_twice_and_delete_finds_it(standin, bot, held, calls_of, form):
     def lifetime():
         return [bot.deploy(model, *form) for model in ("one", "two")][-1]

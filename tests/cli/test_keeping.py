@@ -209,6 +209,7 @@ def test_a_new_expiry_or_tag_is_shown_and_asked_for(bot):
 
 
 @pytest.mark.parametrize(("in_file", "options"), [(True, ["--no-subnet"]), (False, [])])
+@pytest.mark.exhaustive
 def test_the_vpc_is_dropped_whatever_the_file_holds(bot, private, tmp_path, in_file, options):
     bot.deploy("one", *private.options)
     held = (private.subnets, [private.group]) if in_file else ([], [])

@@ -28,6 +28,7 @@ def test_it_states_the_cost_and_time_and_makes_nothing_without_a_yes(standin, ar
     assert "about 90 minutes" in said
 
 
+@pytest.mark.exhaustive
 def test_every_step_passes_nothing_is_left_and_the_replies_name_no_one(standin, arguments, capsys, tmp_path):
     words = [*arguments, "--role", standin.role, "--yes", "--save", str(tmp_path / "aws.json")]
     assert (main(words, standin.pass_time), left(standin)) == (0, []), capsys.readouterr().out

@@ -51,6 +51,7 @@ def test_a_mismatch_returns_to_the_old_model(standin, real, saved, engine, form)
 
 
 @pytest.mark.parametrize("is_wrong", [True, False])
+@pytest.mark.exhaustive
 def test_verifying_first_moves_traffic_only_to_a_model_that_passed(standin, real, saved, engine, is_wrong):
     real(saved.base)
     engine.instead = trained().base if is_wrong else None
@@ -209,6 +210,7 @@ def interrupted(standin, source, cue, **options):
 
 
 @pytest.mark.parametrize("options", [[], ["--verify-first"]])
+@pytest.mark.exhaustive
 def test_the_next_update_removes_a_temporary_endpoint_that_was_left(standin, bot, abandon_trial, options):
     standin.quotas = {"ml.g6.xlarge": 2}
     bot.deploy("one")

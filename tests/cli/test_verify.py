@@ -99,6 +99,7 @@ def test_without_a_fingerprint_deploy_exits_0_and_a_later_run_stores_its_own(dep
 
 
 @on_sagemaker
+@pytest.mark.exhaustive
 def test_an_upload_with_a_fingerprint_of_its_own_making_resumes(deploy, saved, standin, monkeypatch):
     monkeypatch.delenv("FIRSTPING_QUICK_PARAMETERS")
     standin.fail("CreateEndpoint", "ResourceLimitExceeded")

@@ -187,6 +187,7 @@ def check_and_plan_a_build(tensors):
         return written, len(artifact.model.tensors), report
 
 
+@pytest.mark.exhaustive
 def test_the_tensors_of_a_trillion_parameters_pass_check_and_are_planned_for_a_build(confined):
     written, planned, report = confined(check_and_plan_a_build, 140_000)
     assert planned == written > 140_000

@@ -80,7 +80,9 @@ def misbehave(how, outside):
                     bytes(confinement.MOST_MEMORY_BYTES)
 
 
-@pytest.mark.parametrize("how", ["writes", "evaluates", "unpickles", "spins", "swells"])
+@pytest.mark.parametrize(
+    "how", ["writes", "evaluates", "unpickles", pytest.param("spins", marks=pytest.mark.exhaustive), "swells"]
+)
 def test_the_confinement_catches_a_target_that(confined, tmp_path, how):
     if how == "swells" and sys.platform != "linux":
         pytest.skip("only Linux caps memory")

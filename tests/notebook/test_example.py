@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from tests import tiny
@@ -21,6 +22,7 @@ def test_it_is_stored_without_outputs_and_asks_before_spending():
     assert parameters["YES"] is parameters["LOCAL"] is False
 
 
+@pytest.mark.exhaustive
 def test_it_trains_deploys_a_match_and_leaves_nothing(standin, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

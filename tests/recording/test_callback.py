@@ -59,6 +59,7 @@ def two_ranks(fine_tune, tmp_path_factory):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="gloo is given Linux's name for the loopback interface")
 @pytest.mark.parametrize("kind", ["ddp", "fsdp2", "fsdp1"])
+@pytest.mark.exhaustive
 def test_two_ranks_record_what_one_would_and_one_writes(two_ranks, fine_tune, kind):
     model = tiny.tuned(tiny.load(fine_tune.base))
     model.load_state_dict(torch.load(two_ranks / kind / "weights.pt"))

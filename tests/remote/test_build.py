@@ -95,6 +95,7 @@ def test_a_death_names_the_worker_and_its_shards_and_the_next_run_writes_only_th
     assert site.objects() == local
 
 
+@pytest.mark.exhaustive
 def test_a_job_outlives_its_command_and_the_next_one_joins_it(site, standin, meanwhile, monkeypatch):
     monkeypatch.setattr(patience, "OUTAGE_PAUSES_S", (0,))
     standin.processing.held = {"algo-1"}
@@ -118,6 +119,7 @@ def test_a_job_outlives_its_command_and_the_next_one_joins_it(site, standin, mea
     assert site.objects() == site.locally()
 
 
+@pytest.mark.exhaustive
 def test_the_workers_finish_alone_from_an_archive_in_a_private_setup(site, standin, meanwhile, fine_tune):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
@@ -155,6 +157,7 @@ def test_the_workers_finish_alone_from_an_archive_in_a_private_setup(site, stand
     assert site.remotely().causes == ["output-exists"]
 
 
+@pytest.mark.exhaustive
 def test_a_staged_base_is_cut_into_the_chunks_of_a_local_build_and_a_lost_reply_starts_one_job(site, standin, tmp_path):
     # At this width, chunks of another size change the last bit of a float32 merge. The shard takes several parts.
     tiny.adapter(tmp_path / "wide", tiny.model(hidden_size=896))
@@ -188,6 +191,7 @@ def test_a_base_that_changes_is_the_workers_own_finding(site, standin, meanwhile
     assert outcome.json["findings"][1]["evidence"] == ["worker 1: the file changed while it was being read"]
 
 
+@pytest.mark.exhaustive
 def test_there_is_no_manifest_if_a_finished_shard_goes_missing(site, standin, meanwhile):
     def remove_one():
         site.s3.delete_object(Bucket=BUCKET, Key=f"built/{shards(site.objects())[0]}")
@@ -200,6 +204,7 @@ def test_there_is_no_manifest_if_a_finished_shard_goes_missing(site, standin, me
     assert sorted(site.objects()) == shards(site.objects())
 
 
+@pytest.mark.exhaustive
 def test_a_job_replaces_only_an_earlier_builds_files_and_only_at_its_end(site, standin, meanwhile):
     assert firstping(*site.command(OUT, "--dtype", "float16")).status == 0
     site.s3.put_object(Bucket=BUCKET, Key="built/README.md", Body=b"mine")
@@ -240,6 +245,7 @@ def gated(site, fine_tune, monkeypatch, tmp_path):
     hub.close()
 
 
+@pytest.mark.exhaustive
 def test_a_gated_base_takes_a_secret_whose_token_shows_nowhere(site, standin, gated, meanwhile):
     refused = site.remotely()
     assert (refused.causes, "--hub-secret" in refused.words) == (["hub-auth"], True)
