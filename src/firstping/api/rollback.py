@@ -38,7 +38,7 @@ def rollback(
     found = present(aws, endpoint_name(name, name))
     if not found.ours:
         raise refusal("name-taken", f"firstping did not make {name}, and knows no earlier release", fix=_DEPLOY)
-    expiring = bool(found.label and found.label.expiring)
+    expiring = found.is_expiring
     findings = _keep_expiry(aws, found) if expiring else ()
     live = adopt_scaling(aws, at_rest(aws, found.name, progress))
     # The endpoint's label changes last, so it still says where a rollback that was cut off was going.

@@ -110,7 +110,7 @@ def _draft(order: Order, wishes: Wishes, market: Market, aws: Aws) -> Draft:
     serving = found if found and found.is_serving else None
     if serving and serving.component:
         setup = structs.replace(setup, component=True)
-    was_expiring = bool(found and found.status not in ("Failed", "Deleting") and found.label and found.label.expiring)
+    was_expiring = bool(found and found.status not in ("Failed", "Deleting") and found.is_expiring)
     base = base_id(inputs) if order.settings.only(OF_THE_BASE).values else None
     label = Label(
         endpoint=found.name if found else order.name,

@@ -32,7 +32,7 @@ class Expiry:
         if self.at:
             starts = 0 if intent.proposal.change == "unchanged" else 1 + intent.trial
             self._no_sooner_than(starts * timedelta(seconds=plan.download_timeout_s + plan.startup_timeout_s))
-        elif asked and endpoint and endpoint.label and endpoint.label.expiring:
+        elif asked and endpoint and endpoint.is_expiring:
             cancel_expiry(self.aws, endpoint.name)
         elif asked or not (intent.live or intent.under_way):  # an earlier endpoint's
             self.withdraw()
@@ -73,7 +73,7 @@ class Expiry:
         def cancel() -> None:
             if expiry_parts(aws, stack.name):
                 live = look(aws, stack.name)
-                if not (live and live.label and live.label.expiring) or is_wreck(live, stack):
+                if not (live and live.is_expiring) or is_wreck(live, stack):
                     cancel_expiry(aws, stack.name)
 
         optional("expiry", cancel)
@@ -99,7 +99,7 @@ class Expiry:
 def expiry_of(intent: Intent, aws: Aws) -> Expiry:
     """The one that was asked for, or else the one that the endpoint has."""
     name, live, asked = intent.draft.stack.name, intent.live, intent.order.expires
-    has_one = intent.draft.label.expiring if asked is None else bool(live and live.label and live.label.expiring)
+    has_one = intent.draft.label.expiring if asked is None else bool(live and live.is_expiring)
     earlier = optional("expiry", lambda: expires_at(aws, name)) if has_one else None
     if asked is not None:
         return Expiry(intent, aws, datetime.now(UTC) + asked if asked else None, earlier)

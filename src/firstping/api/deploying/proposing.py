@@ -87,7 +87,7 @@ def propose(order: Order, access: Access) -> Intent:
     if under_way or (found and not live):  # it has its instances already
         findings = [each for each in findings if each.cause != "quota"]
     findings += obstacles(aws, live, stack) if live else _namesake(aws, stack)
-    cancels_expiry = order.expires is not None and bool(live and live.label and live.label.expiring)
+    cancels_expiry = order.expires is not None and bool(live and live.is_expiring)
     findings += missing_permissions(aws, account, stack, drafted.setup, expires=bool(order.expires) or cancels_expiry)
     can_verify = will_have_fingerprint(drafted.artifact)
     if order.require_match and not can_verify:
@@ -167,13 +167,15 @@ def _differences(aws: Aws, order: Order, drafted: Draft, live: Live) -> tuple[Di
 
 
 def _new_expiry(aws: Aws, order: Order, live: Live) -> Iterator[Difference]:
+    if order.expires is None:
+        return
     old, new = _expiry(aws, live), f"in {spelled(order.expires)}" if order.expires else None
-    if order.expires is not None and (old or new):
+    if old or new:
         yield Difference("expires", old, new)
 
 
 def _expiry(aws: Aws, live: Live | None) -> str | None:
-    if not (live and live.label and live.label.expiring):
+    if not (live and live.is_expiring):
         return None
     at = optional("expiry", lambda: expires_at(aws, live.name))
     return f"at {at.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if isinstance(at, datetime) else "at a time that is not known"

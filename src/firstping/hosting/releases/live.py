@@ -26,6 +26,11 @@ class Live(Struct, frozen=True, kw_only=True):
         return bool(self.label or self.release_label)
 
     @property
+    def is_expiring(self) -> bool:
+        """Whether the endpoint has the tag that lets its expiry delete it."""
+        return bool(self.label and self.label.expiring)
+
+    @property
     def takes_components(self) -> bool:
         return takes_components(self.config)
 

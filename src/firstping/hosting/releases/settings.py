@@ -58,7 +58,7 @@ def read_settings(aws: Aws, live: Live) -> CurrentSettings:
         model = (find(aws, "Model", name) or {}) if name else {}
         # A config that was copied by hand has no label, though its model has.
         label = live.release_label or (label_for(aws, live.name, "Model", model) if model else None)
-        artifact = next((uri for each in containers(model) for uri in data_uris(each)), None) if label else None
+        artifact = _artifact_uri(model) if label else None
         actual = placement_in(live.config, model).over(_surroundings(aws, live, model, label, artifact))
         choices = read_choices(label.chosen) if label else None
         needs_manifest = choices is None or choices.chat_template or choices.stop
@@ -83,7 +83,7 @@ def privacy_left_by(aws: Aws, name: str) -> tuple[Label, CurrentSettings] | None
         model = max(models, key=lambda each: each["CreationTime"], default=None)
         if model is None or (label := label_for(aws, name, "Model", model)) is None:
             return None
-        artifact = next((uri for each in containers(model) for uri in data_uris(each)), None)
+        artifact = _artifact_uri(model)
         privacy = _privacy(aws, model["ModelArn"], model, label, artifact)
     return label, CurrentSettings(chosen=privacy, actual=privacy)
 
@@ -128,6 +128,10 @@ def manifest_at(aws: Aws, artifact_uri: str | None) -> Manifest | None:
     is_prefix = artifact_uri and artifact_uri.endswith("/")
     file = find_object(aws, S3Uri.parse(f"{artifact_uri}{MANIFEST}")) if is_prefix else None
     return read_manifest(file) if file else None
+
+
+def _artifact_uri(model: Description) -> str | None:
+    return next((uri for each in containers(model) for uri in data_uris(each)), None)
 
 
 def _sound_manifest(aws: Aws, artifact_uri: str | None) -> Manifest | None:
